@@ -8,7 +8,8 @@ from typing import overload, type_check_only
 from typing_extensions import TypeVar
 from shapetape._autodiff.tape import NoneTape as _NoneTape, OwnedTape as _OwnedTape, Tape as _Tape
 from shapetape._shapes.dim import Dim as _Dim
-from shapetape._tensor.kinds import Boolean as _Boolean, Integer as _Integer, Kind as _Kind, Real as _Real
+from shapetape._tensor.types.kinds import Boolean as _Boolean, Integer as _Integer
+from shapetape._tensor.types.kinds import Kind as _Kind, Real as _Real
 from shapetape._typing import Size as _Given
 from shapetape._typing.flag import SHAPETAPE_PLUGIN
 
@@ -27,7 +28,7 @@ _S8 = TypeVar("_S8", bound=Literal[0] | int, default=Any)
 _S9 = TypeVar("_S9", bound=Literal[0] | int, default=Any)
 _S10 = TypeVar("_S10", bound=Literal[0] | int, default=Any)
 _S11 = TypeVar("_S11", bound=Literal[0] | int, default=Any)
-from shapetape._tensor.ranks import UnrankedTensor, _Loose
+from shapetape._tensor.types.ranks import UnrankedTensor, _Loose
 _X = TypeVar("_X")
 _Y = TypeVar("_Y")
 @type_check_only

@@ -20,5 +20,9 @@ _HEADER = """\
 
 def stubs() -> dict[Path, str]:
     """The text that each generated file should have."""
-    bodies = {"_tensor/ranks.pyi": ranks_stub(), "__init__.pyi": root_stub(), "nn/__init__.pyi": nn_stub()}
+    bodies = {
+        "_tensor/types/ranks.pyi": ranks_stub(),
+        "__init__.pyi": root_stub(),
+        "nn/__init__.pyi": nn_stub(),
+    }
     return {PACKAGE / name: _HEADER + "\n".join(lines) + "\n" for name, lines in bodies.items()}

@@ -16,7 +16,7 @@ from .spelling import PRELUDE, definitions
 from .transforms import TRANSFORMS, transformed_classes
 
 _RANK_CLASSES = "Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND"
-_OPENING = "from shapetape._tensor.ranks import UnrankedTensor, _Loose"
+_OPENING = "from shapetape._tensor.types.ranks import UnrankedTensor, _Loose"
 
 
 def root_stub() -> list[str]:
@@ -35,7 +35,7 @@ def root_stub() -> list[str]:
 
 def nn_stub() -> list[str]:
     """The lines of `nn/__init__.pyi`."""
-    lines = [*PRELUDE, f"from shapetape._tensor.ranks import {_RANK_CLASSES}", _OPENING]
+    lines = [*PRELUDE, f"from shapetape._tensor.types.ranks import {_RANK_CLASSES}", _OPENING]
     lines += [f'_L{i} = TypeVar("_L{i}", bound=Literal[0] | int, default=Any)' for i in range(4)]
     lines.append('_Settings = TypeVar("_Settings", default=Any)')
     return [*lines, f"__all__ = {sorted(nn.__all__)}", *_exports("nn", dict.fromkeys(nn.__all__, nn))]

@@ -7,9 +7,9 @@ from shapetape._shapes import table
 from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.table.outcomes import call, parameter_names
-from shapetape._tensor import ranks as implementation
-from shapetape._tensor.base import Tensor
-from shapetape._tensor.ranked import Ranked
+from shapetape._tensor.types import ranks as implementation
+from shapetape._tensor.types.base import Tensor
+from shapetape._tensor.types.ranked import Ranked
 
 from .operations import Operation
 from .overloads import Deriver
@@ -18,8 +18,8 @@ from .spelling import HIGHEST_RANK, OWN_SIZES, PRELUDE, definitions, symbol, ten
 _OPENING = """
 from numpy import generic as _Number, ndarray as _Array
 from shapetape._autodiff.gradients import Gradients as _Gradients
-from shapetape._tensor.phantom import PhantomTensor as _Phantom
-from shapetape._tensor.ranked import Ranked as _Ranked
+from shapetape._tensor.types.phantom import PhantomTensor as _Phantom
+from shapetape._tensor.types.ranked import Ranked as _Ranked
 
 _T = TypeVar("_T", bound=_Tape, default=_NoneTape)
 _K = TypeVar("_K", bound=_Kind, default=_Real)
@@ -53,7 +53,7 @@ _DECLARED = ("tape", "put_tape", "split_tape", "phantom", "backward", "__iter__"
 
 
 def ranks_stub() -> list[str]:
-    """The lines of `_tensor/ranks.pyi`."""
+    """The lines of `_tensor/types/ranks.pyi`."""
     lines = [
         *PRELUDE,
         *(f'{name} = TypeVar("{name}", bound=int, default=Any)' for name in OWN_SIZES),

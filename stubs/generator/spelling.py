@@ -20,7 +20,8 @@ from typing import overload, type_check_only
 from typing_extensions import TypeVar
 from shapetape._autodiff.tape import NoneTape as _NoneTape, OwnedTape as _OwnedTape, Tape as _Tape
 from shapetape._shapes.dim import Dim as _Dim
-from shapetape._tensor.kinds import Boolean as _Boolean, Integer as _Integer, Kind as _Kind, Real as _Real
+from shapetape._tensor.types.kinds import Boolean as _Boolean, Integer as _Integer
+from shapetape._tensor.types.kinds import Kind as _Kind, Real as _Real
 from shapetape._typing import Size as _Given
 from shapetape._typing.flag import SHAPETAPE_PLUGIN
 

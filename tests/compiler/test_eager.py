@@ -9,7 +9,7 @@ import pytest
 
 import shapetape as st
 from shapetape import nn, optim
-from shapetape._compiler import eager
+from shapetape._compiler.runtime import eager
 from tests.support.eager import fresh_kernels, numpy_only
 from tests.support.random_graphs import RandomStep
 

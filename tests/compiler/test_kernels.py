@@ -6,9 +6,9 @@ import pytest
 import shapetape as st
 from shapetape import nn, optim
 from shapetape._core.primitive import Primitive
-from shapetape._kernels.cpu import nest_schedule
-from shapetape._kernels.cpu.catalogue import KERNELS
-from shapetape._kernels.cpu.program import program_of
+from shapetape._kernels.cpu.ops import nest_schedule
+from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.cpu.runtime.program import program_of
 from shapetape._kernels.cpu.target import use_target
 from shapetape._primitives.builders import like_first
 from shapetape._primitives.normalization import standardize

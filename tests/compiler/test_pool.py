@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
-from shapetape._compiler import pool
+from shapetape._compiler.runtime import pool
 
 MEGABYTE = 1 << 20
 

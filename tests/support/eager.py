@@ -15,7 +15,7 @@ def numpy_only():
 @contextlib.contextmanager
 def fresh_kernels(least_work=offload.LARGE):
     """A block with an empty cache of kernels, which it gives, and with this threshold."""
-    from shapetape._compiler import eager  # Loads LLVM, which the tests of a GPU do without.
+    from shapetape._compiler.runtime import eager  # Loads LLVM, which the tests of a GPU do without.
 
     with (
         mock.patch.object(offload, "LARGE", least_work),

@@ -8,9 +8,9 @@ from unittest import mock
 
 import numpy as np
 
-from shapetape._kernels.cpu.engine import object_code
-from shapetape._kernels.cpu.function import Module
-from shapetape._kernels.cpu.program import _per_thread, define_stage, program_of
+from shapetape._kernels.cpu.llvm.ir import Module
+from shapetape._kernels.cpu.runtime.engine import object_code
+from shapetape._kernels.cpu.runtime.program import _per_thread, define_stage, program_of
 from shapetape._kernels.cpu.target import AVX2, AVX512, NEON, SSE, host_target, runs_here
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from stubs.generator import stubs
+from stubs.generator import PACKAGE, stubs
 from tests.support.checkers import WITH_PLUGIN, configure, reports, run
 from tests.support.programs import ROOT
 
@@ -15,7 +15,7 @@ def test_the_committed_stubs_are_what_the_generator_writes():
 def test_the_code_behind_each_stub_is_type_checked(checked, tmp_path):
     shutil.copytree(checked[1] / ".mypy_cache", tmp_path / ".mypy_cache")
     configure(tmp_path)
-    package = next(iter(stubs())).parents[1]
+    package = PACKAGE
     hidden = sorted(package.rglob("*.pyi"))
     for stub in hidden:
         shutil.copy(stub.with_suffix(".py"), tmp_path / f"behind_{stub.parent.name}_{stub.stem}.py")
@@ -25,7 +25,7 @@ def test_the_code_behind_each_stub_is_type_checked(checked, tmp_path):
 
 def test_the_stubs_match_the_run_time(tmp_path):
     (tmp_path / "mypy.ini").write_text(WITH_PLUGIN)
-    modules = ["shapetape._tensor.ranks", "shapetape._typing"]
+    modules = ["shapetape._tensor.types.ranks", "shapetape._typing"]
     options = ["--concise", "--mypy-config-file", "mypy.ini", "--allowlist", ROOT / "stubs" / "allowlist.txt"]
     output = run("mypy.stubtest", *options, *modules, cwd=tmp_path)
     assert output.strip() == ""

@@ -7,7 +7,7 @@ import numpy as np
 from shapetape._checking.demands import ArrayDemand, Found, wrong_type
 from shapetape._shapes import ShapeError
 from shapetape._shapes.rules import format_shape
-from shapetape._tensor.declaration import Bindings
+from shapetape._tensor.types.declaration import Bindings
 
 
 def meet_array_demands(found: Found, bindings: Bindings) -> None:

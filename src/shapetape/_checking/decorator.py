@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from shapetape._checking.bridge import meet_array_demands
 from shapetape._checking.demands import Demand, Found, demand_for
 from shapetape._checking.instances import ClassSizes
-from shapetape._tensor.declaration import Bindings, checked_call
+from shapetape._tensor.types.declaration import Bindings, checked_call
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 

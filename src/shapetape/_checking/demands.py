@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args,
 
 from shapetape._core.value import Value
 from shapetape._shapes.arithmetic import Arithmetic
-from shapetape._tensor.declaration import Bindings, bind, describe, is_name, match_sizes
-from shapetape._tensor.ranked import Ranked
+from shapetape._tensor.types.declaration import Bindings, bind, describe, is_name, match_sizes
+from shapetape._tensor.types.ranked import Ranked
 
 Where: TypeAlias = tuple[str, str]
 

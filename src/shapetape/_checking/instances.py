@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from shapetape._checking.demands import Found, demand_for
 from shapetape._shapes import Dim
-from shapetape._tensor.declaration import Bindings, extent
+from shapetape._tensor.types.declaration import Bindings, extent
 
 # Kept in the instance's own dict, by name, so that the sizes survive deepcopy and pickle.
 _ATTRIBUTE = "_checked_sizes"

@@ -1,6 +1,6 @@
 """`compile`: capture a function as a graph, simplify and fuse it, plan its memory, and replay it."""
 
-from shapetape._compiler.function import Compiled, compile
+from shapetape._compiler.jit.compiled import Compiled, compile
 
 PUBLIC = ("Compiled", "compile")
 

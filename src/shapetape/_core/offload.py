@@ -16,6 +16,6 @@ LARGE: float = 1 << 17 if os.name == "posix" else math.inf
 @functools.cache
 def native() -> ModuleType:
     """The module that runs large operations. A program that has none never loads it."""
-    from shapetape._compiler import eager
+    from shapetape._compiler.runtime import eager
 
     return eager

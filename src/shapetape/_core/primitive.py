@@ -16,7 +16,7 @@ from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
 
 if TYPE_CHECKING:
-    from shapetape._kernels.expression import Expression
+    from shapetape._kernels.specs.expression import Expression
 
 # An array, a `Symbol`, a `Value` or (in element-wise primitives) a Python number. All but the last
 # have `shape` and `dtype`, which is all that a rule may ask of them.

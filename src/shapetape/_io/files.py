@@ -16,8 +16,8 @@ from shapetape._io.axis_names import comparable_shape, known_shape
 from shapetape._io.formats import opened, write
 from shapetape._io.stored import ONLY, Contents, Stored, StrPath
 from shapetape._tensor.conversion import check_range, dtype_of_kind, exact_tensor
-from shapetape._tensor.declaration import Declaration
-from shapetape._tensor.kinds import DEFAULT_DTYPE, kind_of
+from shapetape._tensor.types.declaration import Declaration
+from shapetape._tensor.types.kinds import DEFAULT_DTYPE, kind_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

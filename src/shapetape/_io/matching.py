@@ -21,8 +21,8 @@ from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import differ
 from shapetape._shapes.wording import format_shape
 from shapetape._tensor.conversion import check_range, exact_tensor
-from shapetape._tensor.editing import assign, check_editable
 from shapetape._tensor.foreign import is_instance
+from shapetape._tensor.methods.editing import assign, check_editable
 
 # From a source's names to the model's. None drops a tensor.
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]

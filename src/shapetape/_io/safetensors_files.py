@@ -20,7 +20,7 @@ import numpy as np
 from shapetape._core.value import Notes, Value
 from shapetape._io.axis_names import names_of
 from shapetape._io.stored import Contents, Stored, read_array, read_header
-from shapetape._tensor.parameter import Parameter
+from shapetape._tensor.types.parameter import Parameter
 
 FORMAT_VERSION = 1
 

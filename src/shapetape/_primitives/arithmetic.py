@@ -10,7 +10,7 @@ import numpy as np
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
 from shapetape._devices.dtypes import BOOL
-from shapetape._kernels import expression
+from shapetape._kernels.specs import expression
 from shapetape._primitives import layout
 from shapetape._primitives.builders import pointwise
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._kernels import expression
+from shapetape._kernels.specs import expression
 
 Rule = Callable[..., Operand]
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._kernels.convolution import plan_convolution, plan_correlation, plan_transposed
-from shapetape._kernels.windows import Windows
+from shapetape._kernels.specs.convolution import plan_convolution, plan_correlation, plan_transposed
+from shapetape._kernels.specs.windows import Windows
 from shapetape._primitives.arithmetic import add
 from shapetape._primitives.builders import each, linear_in_each, total
 from shapetape._primitives.layout import broadcast_to, fill_batches, move_axis, reshape_to

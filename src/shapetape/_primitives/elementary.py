@@ -9,8 +9,8 @@ from typing import Any
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT64
-from shapetape._kernels import expression
-from shapetape._kernels.expression import Expression
+from shapetape._kernels.specs import expression
+from shapetape._kernels.specs.expression import Expression
 from shapetape._primitives.arithmetic import add, div, eq, ge, gt, mul, neg, scale, sub, where
 from shapetape._primitives.bits import bit_and
 from shapetape._primitives.builders import pointwise

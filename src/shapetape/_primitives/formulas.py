@@ -12,8 +12,8 @@ import numpy as np
 from shapetape._core.primitive import Primitive
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT16, FLOAT32
-from shapetape._kernels import expression
-from shapetape._kernels.expression import Expression
+from shapetape._kernels.specs import expression
+from shapetape._kernels.specs.expression import Expression
 from shapetape._primitives.builders import Rule, pointwise
 
 # A formula makes many passes, so on the host it takes this many elements at a time, which stay in the cache.

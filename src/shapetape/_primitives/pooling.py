@@ -10,8 +10,8 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import INT32
-from shapetape._kernels.pooling import plan_max_pool, plan_unpick, plan_winners
-from shapetape._kernels.windows import Windows
+from shapetape._kernels.specs.pooling import plan_max_pool, plan_unpick, plan_winners
+from shapetape._kernels.specs.windows import Windows
 from shapetape._primitives.builders import each, linear_in_each, per_element
 from shapetape._primitives.convolution import merge_leading
 from shapetape._primitives.layout import fill_batches, reshape_to

@@ -10,7 +10,7 @@ import numpy as np
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
-from shapetape._kernels import expression
+from shapetape._kernels.specs import expression
 from shapetape._primitives.arithmetic import div, gt, lt, no_change, scale, sub, where
 from shapetape._primitives.builders import Rule, pointwise
 from shapetape._primitives.formulas import formula

@@ -1,17 +1,18 @@
 """The rank classes, and the functions that make and combine tensors."""
 
-from shapetape._tensor.arithmetic import atan2, maximum, minimum
-from shapetape._tensor.base import Tensor
-from shapetape._tensor.contractions import einsum, outer, tensordot
-from shapetape._tensor.creation import full, ones, rand, randn, tensor, zeros
-from shapetape._tensor.exchange import from_dlpack
-from shapetape._tensor.filling import full_like, ones_like, randint, randperm, zeros_like
-from shapetape._tensor.joining import concat, stack
-from shapetape._tensor.kinds import Boolean, Integer, Kind, Real
-from shapetape._tensor.masks import where
-from shapetape._tensor.matrices import solve
-from shapetape._tensor.phantom import PhantomTensor
-from shapetape._tensor.ranks import (
+from shapetape._tensor.functional.contractions import einsum, outer, tensordot
+from shapetape._tensor.functional.creation import full, ones, rand, randn, tensor, zeros
+from shapetape._tensor.functional.sequences import arange, eye, linspace, logspace
+from shapetape._tensor.methods.arithmetic import atan2, maximum, minimum
+from shapetape._tensor.methods.exchange import from_dlpack
+from shapetape._tensor.methods.filling import full_like, ones_like, randint, randperm, zeros_like
+from shapetape._tensor.methods.joining import concat, stack
+from shapetape._tensor.methods.masks import where
+from shapetape._tensor.methods.matrices import solve
+from shapetape._tensor.types.base import Tensor
+from shapetape._tensor.types.kinds import Boolean, Integer, Kind, Real
+from shapetape._tensor.types.phantom import PhantomTensor
+from shapetape._tensor.types.ranks import (
     Index0D,
     Index1D,
     Index2D,
@@ -29,7 +30,6 @@ from shapetape._tensor.ranks import (
     Tensor4D,
     TensorND,
 )
-from shapetape._tensor.sequences import arange, eye, linspace, logspace
 
 __all__ = [
     "Boolean",

@@ -20,7 +20,7 @@ from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import MAX_RANK, within_rank
 from shapetape._shapes.wording import format_shape
 from shapetape._tensor.foreign import is_instance, plain_array
-from shapetape._tensor.kinds import DEFAULT_DTYPE, Kind, Real, kind_of
+from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Kind, Real, kind_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -17,7 +17,7 @@ from shapetape._tensor.conversion import converted, from_data
 from shapetape._tensor.results import SameType, computed
 
 if TYPE_CHECKING:
-    from shapetape._tensor.base import Tensor
+    from shapetape._tensor.types.base import Tensor
 
 # What may stand beside a tensor in an operator.
 Other: TypeAlias = "Tensor | float | np.ndarray | np.number"

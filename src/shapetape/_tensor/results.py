@@ -12,7 +12,7 @@ from shapetape._core.value import Value
 from shapetape._primitives import layout
 
 if TYPE_CHECKING:
-    from shapetape._tensor.base import Tensor
+    from shapetape._tensor.types.base import Tensor
 
 SameType = TypeVar("SameType", bound=Value)
 

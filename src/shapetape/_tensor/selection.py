@@ -23,11 +23,11 @@ from shapetape._primitives.builders import total
 from shapetape._primitives.layout import Shape
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import from_data
-from shapetape._tensor.gathering import checked, index_operand
+from shapetape._tensor.methods.gathering import checked, index_operand
 from shapetape._tensor.results import computed, reshaped
 
 if TYPE_CHECKING:
-    from shapetape._tensor.base import Tensor
+    from shapetape._tensor.types.base import Tensor
 
 _PLAIN_ITEMS = frozenset((int, type(None), type(Ellipsis)))
 

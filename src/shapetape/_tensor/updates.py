@@ -17,7 +17,7 @@ from shapetape._core.value import Value, new_value
 from shapetape._devices import Array, run_on
 from shapetape._devices.dtypes import FLOAT16
 from shapetape._tensor.conversion import converted, moved
-from shapetape._tensor.editing import assign
+from shapetape._tensor.methods.editing import assign
 
 # What NumPy spends on each element of each tensor that a rule updates. See `Primitive.work`.
 _COST_PER_TARGET = 4

@@ -12,7 +12,7 @@ import time
 from types import TracebackType
 from typing import Any
 
-from shapetape._kernels.cpu.threads import get_num_threads, set_num_threads, usable_processors
+from shapetape._kernels.cpu.runtime.threads import get_num_threads, set_num_threads, usable_processors
 from shapetape.distributed._channel import Channel
 
 # Where MPICH and its kin, Open MPI and Slurm tell a process how many there are.

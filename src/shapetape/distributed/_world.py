@@ -28,7 +28,7 @@ from shapetape._shapes.sizes import differ
 from shapetape._shapes.wording import format_shape
 from shapetape._tensor import Tensor
 from shapetape._tensor.operands import real, tensor_argument
-from shapetape._tensor.parameter import parameter_with_id
+from shapetape._tensor.types.parameter import parameter_with_id
 from shapetape.distributed._averaging import averaged
 from shapetape.distributed._channel import Call, Channel, call_of
 from shapetape.distributed._job import join

@@ -12,7 +12,7 @@ from shapetape._core import trees
 from shapetape._core.contents import adopt
 from shapetape._core.errors import TapeError
 from shapetape._tensor import Tensor, from_dlpack
-from shapetape._tensor.parameter import Parameter, parameter_with_id
+from shapetape._tensor.types.parameter import Parameter, parameter_with_id
 from shapetape.nn import Module
 
 try:

@@ -50,7 +50,7 @@ FLAG = "SHAPETAPE_PLUGIN"
 _OURS = "shapetape."
 _FOREIGN = ("builtins.", "typing.", "numpy.", "collections.")
 _JOINABLE = (TENSOR, "shapetape.nn._module.Module", f"{ARITHMETIC_MODULE}.Arithmetic")
-_PARAMETER = "shapetape._tensor.parameter.Parameter"
+_PARAMETER = "shapetape._tensor.types.parameter.Parameter"
 _REVEAL_SHAPE = "shapetape._shapes.reveal.reveal_shape"
 
 _Context: TypeAlias = (

@@ -22,18 +22,18 @@ from shapetape._shapes.sizes import Shape
 from shapetape._shapes.table.outcomes import common
 from shapetape.mypy_plugin._sizes import Lookup, anything, is_integer, size_of, size_type
 
-TENSOR = "shapetape._tensor.base.Tensor"
-RANKS = "shapetape._tensor.ranks"
+TENSOR = "shapetape._tensor.types.base.Tensor"
+RANKS = "shapetape._tensor.types.ranks"
 UNRANKED = f"{RANKS}.TensorOfUnknownRank"
 NONE_TAPE = "shapetape._autodiff.tape.NoneTape"
 OWNED_TAPE = "shapetape._autodiff.tape.OwnedTape"
-KINDS = {name: f"shapetape._tensor.kinds.{name.title()}" for name in ("boolean", "integer", "real")}
+KINDS = {name: f"shapetape._tensor.types.kinds.{name.title()}" for name in ("boolean", "integer", "real")}
 _NUMBER_CLASSES = {
     "boolean": ("builtins.bool", "numpy.bool"),
     "integer": ("builtins.int", "numpy.integer"),
     "real": ("builtins.float", "numpy.floating"),
 }
-_EITHER = ("shapetape._autodiff.tape.Tape", "shapetape._tensor.kinds.Kind")
+_EITHER = ("shapetape._autodiff.tape.Tape", "shapetape._tensor.types.kinds.Kind")
 
 
 @dataclass(frozen=True)

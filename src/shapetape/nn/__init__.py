@@ -1,11 +1,10 @@
 """Modules, layers and losses, with PyTorch's parameter names, layouts and initialisation."""
 
-from shapetape._tensor.attention import attention
-from shapetape._tensor.channel_norms import batch_norm, group_norm
-from shapetape._tensor.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from shapetape._tensor.interpolation import interpolate
-from shapetape._tensor.parameter import Parameter
-from shapetape._tensor.pooling import (
+from shapetape._tensor.functional.attention import attention
+from shapetape._tensor.functional.channel_norms import batch_norm, group_norm
+from shapetape._tensor.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from shapetape._tensor.functional.interpolation import interpolate
+from shapetape._tensor.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_max_pool1d,
@@ -15,6 +14,7 @@ from shapetape._tensor.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from shapetape._tensor.types.parameter import Parameter
 from shapetape.nn._activations import (
     ELU,
     GELU,

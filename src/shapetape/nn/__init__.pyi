@@ -8,7 +8,8 @@ from typing import overload, type_check_only
 from typing_extensions import TypeVar
 from shapetape._autodiff.tape import NoneTape as _NoneTape, OwnedTape as _OwnedTape, Tape as _Tape
 from shapetape._shapes.dim import Dim as _Dim
-from shapetape._tensor.kinds import Boolean as _Boolean, Integer as _Integer, Kind as _Kind, Real as _Real
+from shapetape._tensor.types.kinds import Boolean as _Boolean, Integer as _Integer
+from shapetape._tensor.types.kinds import Kind as _Kind, Real as _Real
 from shapetape._typing import Size as _Given
 from shapetape._typing.flag import SHAPETAPE_PLUGIN
 
@@ -27,8 +28,8 @@ _S8 = TypeVar("_S8", bound=Literal[0] | int, default=Any)
 _S9 = TypeVar("_S9", bound=Literal[0] | int, default=Any)
 _S10 = TypeVar("_S10", bound=Literal[0] | int, default=Any)
 _S11 = TypeVar("_S11", bound=Literal[0] | int, default=Any)
-from shapetape._tensor.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND
-from shapetape._tensor.ranks import UnrankedTensor, _Loose
+from shapetape._tensor.types.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND
+from shapetape._tensor.types.ranks import UnrankedTensor, _Loose
 _L0 = TypeVar("_L0", bound=Literal[0] | int, default=Any)
 _L1 = TypeVar("_L1", bound=Literal[0] | int, default=Any)
 _L2 = TypeVar("_L2", bound=Literal[0] | int, default=Any)
@@ -1381,7 +1382,7 @@ if not SHAPETAPE_PLUGIN:
         def forward(self, query: Tensor4D[_S0, _S1, _S2, _S3, _U, _J], key: Tensor4D[_S4, _S5, _S6, _S7, Any, Any], value: Tensor4D[_S8, _S9, _S10, _S11, Any, Any], key_padding_mask: Any = ..., need_weights: bool = ..., attn_mask: Any = ..., *, average_attn_weights: Literal[False], is_causal: bool = ...) -> tuple[UnrankedTensor, UnrankedTensor]: ...
         @overload
         def forward(self, query: Any, key: Any, value: Any, key_padding_mask: Any = ..., need_weights: bool = ..., attn_mask: Any = ..., *, average_attn_weights: bool, is_causal: bool = ...) -> tuple[UnrankedTensor, UnrankedTensor]: ...
-    from shapetape._tensor.parameter import Parameter as _Parameter
+    from shapetape._tensor.types.parameter import Parameter as _Parameter
     class Parameter(_Parameter, UnrankedTensor):
         def __new__(cls, data: Any, requires_grad: bool = ...) -> Self: ...
     from shapetape.nn._norms import RMSNorm as _RMSNorm
@@ -2237,7 +2238,7 @@ else:
     from shapetape.nn._pooling import MaxPool1d as MaxPool1d
     from shapetape.nn._pooling import MaxPool2d as MaxPool2d
     from shapetape.nn._multihead import MultiheadAttention as MultiheadAttention
-    from shapetape._tensor.parameter import Parameter as Parameter
+    from shapetape._tensor.types.parameter import Parameter as Parameter
     from shapetape.nn._norms import RMSNorm as RMSNorm
     from shapetape.nn._recurrent import RNN as RNN
     from shapetape.nn._activations import ReLU as ReLU
@@ -2249,26 +2250,26 @@ else:
     from shapetape.nn._transformer import TransformerDecoderLayer as TransformerDecoderLayer
     from shapetape.nn._transformer import TransformerEncoderLayer as TransformerEncoderLayer
     from shapetape.nn._pooling import Upsample as Upsample
-    from shapetape._tensor.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
-    from shapetape._tensor.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
-    from shapetape._tensor.pooling import adaptive_max_pool1d as adaptive_max_pool1d
-    from shapetape._tensor.pooling import adaptive_max_pool2d as adaptive_max_pool2d
-    from shapetape._tensor.attention import attention as attention
-    from shapetape._tensor.pooling import avg_pool1d as avg_pool1d
-    from shapetape._tensor.pooling import avg_pool2d as avg_pool2d
-    from shapetape._tensor.channel_norms import batch_norm as batch_norm
+    from shapetape._tensor.functional.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
+    from shapetape._tensor.functional.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
+    from shapetape._tensor.functional.pooling import adaptive_max_pool1d as adaptive_max_pool1d
+    from shapetape._tensor.functional.pooling import adaptive_max_pool2d as adaptive_max_pool2d
+    from shapetape._tensor.functional.attention import attention as attention
+    from shapetape._tensor.functional.pooling import avg_pool1d as avg_pool1d
+    from shapetape._tensor.functional.pooling import avg_pool2d as avg_pool2d
+    from shapetape._tensor.functional.channel_norms import batch_norm as batch_norm
     from shapetape.nn._losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
-    from shapetape._tensor.convolution import conv1d as conv1d
-    from shapetape._tensor.convolution import conv2d as conv2d
-    from shapetape._tensor.convolution import conv_transpose1d as conv_transpose1d
-    from shapetape._tensor.convolution import conv_transpose2d as conv_transpose2d
+    from shapetape._tensor.functional.convolution import conv1d as conv1d
+    from shapetape._tensor.functional.convolution import conv2d as conv2d
+    from shapetape._tensor.functional.convolution import conv_transpose1d as conv_transpose1d
+    from shapetape._tensor.functional.convolution import conv_transpose2d as conv_transpose2d
     from shapetape.nn._losses import cross_entropy as cross_entropy
-    from shapetape._tensor.channel_norms import group_norm as group_norm
+    from shapetape._tensor.functional.channel_norms import group_norm as group_norm
     from shapetape.nn._losses import huber_loss as huber_loss
-    from shapetape._tensor.interpolation import interpolate as interpolate
+    from shapetape._tensor.functional.interpolation import interpolate as interpolate
     from shapetape.nn._losses import kl_div as kl_div
     from shapetape.nn._losses import l1_loss as l1_loss
-    from shapetape._tensor.pooling import max_pool1d as max_pool1d
-    from shapetape._tensor.pooling import max_pool2d as max_pool2d
+    from shapetape._tensor.functional.pooling import max_pool1d as max_pool1d
+    from shapetape._tensor.functional.pooling import max_pool2d as max_pool2d
     from shapetape.nn._losses import mse_loss as mse_loss
     from shapetape.nn._losses import nll_loss as nll_loss

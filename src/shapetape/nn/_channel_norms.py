@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic
 from shapetape._core.resolve import resolve
 from shapetape._shapes import images, rules
 from shapetape._tensor import Index0D, Tensor, Tensor1D, ones, zeros
-from shapetape._tensor.channel_norms import batch_norm, group_norm
+from shapetape._tensor.functional.channel_norms import batch_norm, group_norm
 from shapetape._tensor.operands import tensor_argument
-from shapetape._tensor.parameter import Parameter
+from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out
 from shapetape.nn._module import Module

@@ -11,7 +11,7 @@ from shapetape._typing.calls import Settings
 from shapetape.nn._module import Module
 
 if TYPE_CHECKING:
-    from shapetape._tensor.ranks import UnrankedTensor
+    from shapetape._tensor.types.ranks import UnrankedTensor
 
 
 class _Chain(Module):

@@ -6,8 +6,9 @@ import math
 from typing import Any, ClassVar, Generic, Literal, get_args
 
 from shapetape._shapes import images, rules
-from shapetape._tensor import Tensor, Tensor1D, Tensor3D, Tensor4D, convolution
-from shapetape._tensor.convolution import Padding, PerAxis
+from shapetape._tensor import Tensor, Tensor1D, Tensor3D, Tensor4D
+from shapetape._tensor.functional import convolution
+from shapetape._tensor.functional.convolution import Padding, PerAxis
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out, Settings
 from shapetape.nn._initial import scaled

@@ -6,7 +6,7 @@ from shapetape._autodiff import OwnedTape
 from shapetape._core.resolve import resolve
 from shapetape._shapes.layers import feature_maps
 from shapetape._tensor import Tensor
-from shapetape._tensor.layers import drop
+from shapetape._tensor.functional.layers import drop
 from shapetape._tensor.operands import real
 from shapetape.nn._module import Module
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from shapetape._core.randomness import default_generator
 from shapetape._tensor import rand, randn
-from shapetape._tensor.parameter import Parameter
+from shapetape._tensor.types.parameter import Parameter
 
 
 def uniform(shape: tuple[int, ...], bound: float) -> Any:

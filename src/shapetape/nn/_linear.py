@@ -6,8 +6,8 @@ from typing import Generic
 
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, where
-from shapetape._tensor.layers import look_up
-from shapetape._tensor.products import linear
+from shapetape._tensor.functional.layers import look_up
+from shapetape._tensor.methods.products import linear
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out
 from shapetape.nn._initial import normal, optional, scaled

@@ -11,9 +11,14 @@ from shapetape._devices.dtypes import FLOAT16, FLOAT32
 from shapetape._shapes import ShapeError, rules
 from shapetape._shapes.layers import class_losses, reduced_loss, weighted
 from shapetape._tensor import Tensor
-from shapetape._tensor.classification import checked_labels, label_losses, may_contain, warn_unless_logits
 from shapetape._tensor.conversion import converted
-from shapetape._tensor.layers import integers, mean_squared_error
+from shapetape._tensor.functional.classification import (
+    checked_labels,
+    label_losses,
+    may_contain,
+    warn_unless_logits,
+)
+from shapetape._tensor.functional.layers import integers, mean_squared_error
 from shapetape._tensor.operands import real, tensor_argument
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

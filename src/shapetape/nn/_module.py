@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from shapetape._core.ambient import ambient, current_capture, depends_on
 from shapetape._devices import CPU
 from shapetape._tensor import Tensor, zeros
-from shapetape._tensor.parameter import Parameter
+from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate
 from shapetape._typing.calls import CallsForward
 from shapetape.nn._members import PLAIN, Contents, is_same_setting, members

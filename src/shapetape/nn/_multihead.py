@@ -9,10 +9,10 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult
 from shapetape._shapes import layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, arange, zeros
-from shapetape._tensor.attention import attention
+from shapetape._tensor.functional.attention import attention
+from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real, tensor_argument
-from shapetape._tensor.parameter import Parameter
-from shapetape._tensor.products import linear
+from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Settings
 from shapetape.nn._dropout import dropout, is_dropping, probability

@@ -12,9 +12,9 @@ from shapetape._devices.dtypes import FLOAT32
 from shapetape._shapes import layers
 from shapetape._tensor import Tensor, ones, zeros
 from shapetape._tensor.conversion import converted
-from shapetape._tensor.layers import normalize
+from shapetape._tensor.functional.layers import normalize
 from shapetape._tensor.operands import real
-from shapetape._tensor.parameter import Parameter
+from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In
 from shapetape.nn._module import Module

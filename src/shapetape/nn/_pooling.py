@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Generic
 
 from shapetape._shapes import images
-from shapetape._tensor import Tensor, pooling
-from shapetape._tensor.convolution import PerAxis
-from shapetape._tensor.interpolation import Mode, Scale, interpolate
-from shapetape._tensor.pooling import OutputSize
+from shapetape._tensor import Tensor
+from shapetape._tensor.functional import pooling
+from shapetape._tensor.functional.convolution import PerAxis
+from shapetape._tensor.functional.interpolation import Mode, Scale, interpolate
+from shapetape._tensor.functional.pooling import OutputSize
 from shapetape._typing.calls import Settings
 from shapetape.nn._module import Module
 

@@ -9,8 +9,8 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult
 from shapetape._shapes import ShapeError, layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, concat, stack, zeros
+from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real
-from shapetape._tensor.products import linear
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out, Settings
 from shapetape.nn._dropout import dropout, probability

@@ -14,7 +14,7 @@ from shapetape._core.errors import TapeError
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT64
 from shapetape._tensor import Tensor, tensor
-from shapetape._tensor.editing import assign
+from shapetape._tensor.methods.editing import assign
 from shapetape._tensor.updates import readable, relocate, rewrite
 from shapetape.optim._settings import ParamGroup, Setting, changed
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from shapetape._kernels.access import Access
-from shapetape._kernels.attention import Attention, AttentionGradients, AttentionInputs
-from shapetape._kernels.cpu.attention import attention_kernel, gradients_kernel
+from shapetape._kernels.cpu.ops.attention import attention_kernel, gradients_kernel
+from shapetape._kernels.specs.access import Access
+from shapetape._kernels.specs.attention import Attention, AttentionGradients, AttentionInputs
 from shapetape._primitives.attention import attention, attention_gradient
 from tests.support.native import FOREIGN_TARGETS, TARGETS, compile_only, run_kernel
 

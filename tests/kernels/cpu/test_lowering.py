@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from shapetape._kernels import expression
 from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.lowering import evaluate
+from shapetape._kernels.cpu.llvm.expressions import evaluate
+from shapetape._kernels.specs import expression
 from tests.support.native import FOREIGN_TARGETS, TARGETS, compile_only, run_kernel
 
 REALS = [np.float32, np.float64]

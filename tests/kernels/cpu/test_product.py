@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shapetape._kernels import expression
-from shapetape._kernels.access import Access, Epilogue, Store
-from shapetape._kernels.cpu.product import product_kernel
-from shapetape._kernels.product import MatrixProduct
+from shapetape._kernels.cpu.ops.product import product_kernel
+from shapetape._kernels.specs import expression
+from shapetape._kernels.specs.access import Access, Epilogue, Store
+from shapetape._kernels.specs.product import MatrixProduct
 from tests.support.native import FOREIGN_TARGETS, TARGETS, compile_only, run_kernel
 
 LAYOUTS = {

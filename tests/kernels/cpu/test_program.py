@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from shapetape._kernels.cpu import program as programs
-from shapetape._kernels.cpu.engine import object_code
 from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.program import KernelFault, Launch, Place, Program, program_of
-from shapetape._kernels.cpu.runtime import runtime_module
+from shapetape._kernels.cpu.runtime import program as programs
+from shapetape._kernels.cpu.runtime.engine import object_code
+from shapetape._kernels.cpu.runtime.executor import runtime_module
+from shapetape._kernels.cpu.runtime.program import KernelFault, Launch, Place, Program, program_of
+from shapetape._kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from shapetape._kernels.cpu.target import NEON, host_target
-from shapetape._kernels.cpu.threads import get_num_threads, set_num_threads
 
 TARGET = replace(host_target(), threads=8)
 SIZE = 1003

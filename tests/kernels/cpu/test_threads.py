@@ -5,7 +5,7 @@ import os
 import pytest
 
 import shapetape as st
-from shapetape._kernels.cpu import threads
+from shapetape._kernels.cpu.runtime import threads
 from shapetape._kernels.cpu.target import current_target, second_cache_bytes
 
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from shapetape._kernels.access import Access, Epilogue, Store
-from shapetape._kernels.cpu.catalogue import KERNELS
-from shapetape._kernels.expression import input_
-from shapetape._kernels.view import Buffer, View, dense_strides
-from shapetape._kernels.windows import Slide, Windows
+from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.specs.access import Access, Epilogue, Store
+from shapetape._kernels.specs.expression import input_
+from shapetape._kernels.specs.view import Buffer, View, dense_strides
+from shapetape._kernels.specs.windows import Slide, Windows
 from shapetape._primitives import convolution, pooling
 from tests.support.native import FOREIGN_TARGETS, TARGETS, compile_only, run_kernel
 

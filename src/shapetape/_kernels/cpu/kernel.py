@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from shapetape._kernels.access import Access, Epilogue
-from shapetape._kernels.cpu.builder import Builder
-from shapetape._kernels.cpu.memory import Pointer
+from shapetape._kernels.cpu.llvm.builder import Builder
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import Value
 from shapetape._kernels.cpu.target import Target
-from shapetape._kernels.cpu.values import Value
+from shapetape._kernels.specs.access import Access, Epilogue
 
 
 @dataclass(frozen=True)

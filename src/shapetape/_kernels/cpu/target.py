@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shapetape._kernels.cpu.threads import get_num_threads, read_system_file
+from shapetape._kernels.cpu.runtime.threads import get_num_threads, read_system_file
 
 ITEM_SIZE = {"bool": 1, "uint8": 1, "float16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
 

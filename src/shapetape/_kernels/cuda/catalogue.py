@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shapetape._kernels.convolution import Convolution, Correlation
 from shapetape._kernels.cuda.code import THREADS, Scratch, Stage
 from shapetape._kernels.cuda.index_check import index_check_stages
 from shapetape._kernels.cuda.nest import nest_stages
 from shapetape._kernels.cuda.pooling import max_pool_stages, unpick_stages
 from shapetape._kernels.cuda.prelude import PRELUDE
 from shapetape._kernels.cuda.products import convolution_stages, correlation_stages, product_stages
-from shapetape._kernels.index_check import IndexCheck
-from shapetape._kernels.nest import LoopNest
-from shapetape._kernels.pooling import MaxPool, Unpick
-from shapetape._kernels.product import MatrixProduct
+from shapetape._kernels.specs.convolution import Convolution, Correlation
+from shapetape._kernels.specs.index_check import IndexCheck
+from shapetape._kernels.specs.nest import LoopNest
+from shapetape._kernels.specs.pooling import MaxPool, Unpick
+from shapetape._kernels.specs.product import MatrixProduct
 
 # Attention is missing on purpose: it runs as its expansion, in products and nests.
 KERNELS: dict[type, Callable[[Any, Scratch], list[Stage]]] = {

@@ -14,10 +14,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shapetape._kernels.access import Access, Epilogue
 from shapetape._kernels.cuda.scalars import formula, memory_type, register_type
-from shapetape._kernels.expression import Expression
-from shapetape._kernels.nest_analysis import in_order
+from shapetape._kernels.specs.access import Access, Epilogue
+from shapetape._kernels.specs.expression import Expression
+from shapetape._kernels.specs.nest_analysis import in_order
 
 THREADS = 256
 # About twice the multiprocessors of a large GPU. Work is split further only until it makes so many blocks.

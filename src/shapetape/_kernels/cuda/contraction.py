@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shapetape._kernels.access import Access, Epilogue
 from shapetape._kernels.cuda.code import (
     ENOUGH_BLOCKS,
     THREADS,
@@ -24,7 +23,8 @@ from shapetape._kernels.cuda.code import (
     rounded_up,
 )
 from shapetape._kernels.cuda.scalars import register_type
-from shapetape._kernels.view import Shape
+from shapetape._kernels.specs.access import Access, Epilogue
+from shapetape._kernels.specs.view import Shape
 
 # The threads of a block form a square.
 _SIDE = math.isqrt(THREADS)

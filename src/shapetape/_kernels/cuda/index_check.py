@@ -6,7 +6,7 @@ import numpy as np
 
 from shapetape._kernels.cuda.code import THREADS, Code, Scratch, Stage
 from shapetape._kernels.cuda.rows import EXCHANGE, block_reduce
-from shapetape._kernels.index_check import IndexCheck
+from shapetape._kernels.specs.index_check import IndexCheck
 
 _INT64 = np.dtype(np.int64)
 

@@ -10,13 +10,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shapetape._kernels.access import Access, Store
 from shapetape._kernels.cuda.code import ENOUGH_BLOCKS, Scratch, Stage
 from shapetape._kernels.cuda.rows import rows_stage, team_for
-from shapetape._kernels.expression import input_
-from shapetape._kernels.nest import LoopNest, RowReduction, Total
-from shapetape._kernels.nest_analysis import NestAnalysis, moving_axes
-from shapetape._kernels.view import Shape, dense_strides
+from shapetape._kernels.specs.access import Access, Store
+from shapetape._kernels.specs.expression import input_
+from shapetape._kernels.specs.nest import LoopNest, RowReduction, Total
+from shapetape._kernels.specs.nest_analysis import NestAnalysis, moving_axes
+from shapetape._kernels.specs.view import Shape, dense_strides
 
 # A block is given a piece of a row only if each of its threads then has so many terms.
 _TERMS_WORTH_A_PIECE = 8

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from shapetape._kernels.cuda.code import THREADS, Code, Coordinate, Scratch, Stage, divided_up
 from shapetape._kernels.cuda.scalars import register_type
-from shapetape._kernels.pooling import MaxPool, Unpick
-from shapetape._kernels.windows import Windows
+from shapetape._kernels.specs.pooling import MaxPool, Unpick
+from shapetape._kernels.specs.windows import Windows
 
 
 def max_pool_stages(pool: MaxPool, _: Scratch) -> list[Stage]:

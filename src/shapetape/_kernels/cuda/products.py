@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from shapetape._kernels.access import Access, Epilogue, Store
-from shapetape._kernels.convolution import Convolution, Correlation, Phase
 from shapetape._kernels.cuda.code import Scratch, Stage
 from shapetape._kernels.cuda.contraction import Contraction, contraction_stages
-from shapetape._kernels.expression import input_
-from shapetape._kernels.product import MatrixProduct
+from shapetape._kernels.specs.access import Access, Epilogue, Store
+from shapetape._kernels.specs.convolution import Convolution, Correlation, Phase
+from shapetape._kernels.specs.expression import input_
+from shapetape._kernels.specs.product import MatrixProduct
 
 
 def product_stages(product: MatrixProduct, scratch: Scratch) -> list[Stage]:

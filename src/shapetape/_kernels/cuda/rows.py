@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapetape._kernels.access import Access
 from shapetape._kernels.cuda.code import THREADS, Code, Coordinate, Stage, divided_up, power_of_two
 from shapetape._kernels.cuda.scalars import literal, operation, register_type
-from shapetape._kernels.expression import Expression
-from shapetape._kernels.nest import Combine, Jump, Lookup, LoopNest, Position, RowReduction
-from shapetape._kernels.nest_analysis import NestAnalysis
+from shapetape._kernels.specs.access import Access
+from shapetape._kernels.specs.expression import Expression
+from shapetape._kernels.specs.nest import Combine, Jump, Lookup, LoopNest, Position, RowReduction
+from shapetape._kernels.specs.nest_analysis import NestAnalysis
 
 _OPERATIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _WARP = 32

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from shapetape._kernels.expression import COMPARISONS, Expression
+from shapetape._kernels.specs.expression import COMPARISONS, Expression
 
 _TYPES = {
     "bool": "bool",

@@ -1,0 +1,90 @@
+"""Rebuilding what a function returned, around the arrays of each replay."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from shapetape._autodiff import Gradients, GradientTape
+from shapetape._core.ambient import Symbol
+from shapetape._core.identity import next_id
+from shapetape._core.trees import Structure, flatten
+from shapetape._core.value import Box, Value, new_value
+from shapetape._devices import Array
+from shapetape._graph.tracer import NeedsTape, Recording
+
+# (the graph's outputs, the call's tensor arguments) -> the result.
+Rebuild = Callable[[Sequence[Array], Sequence[Value]], Any]
+# The same for one leaf, given also the id that each captured id stands for in this call.
+_Part = Callable[[Sequence[Array], Sequence[Any], dict[int, int]], Any]
+
+
+def plan_result(result: Any, recording: Recording) -> Rebuild:
+    """Make the tensors in `result` outputs of the graph, and return how to put it together again.
+
+    A new tensor has a new id at each call. An id or an origin that came from an argument comes from that
+    call's argument, also where the id is a key of `Gradients`.
+    """
+    leaves, structure = flatten(result)
+    parts = [_plan_leaf(leaf, recording) for leaf in leaves]
+    argument_ids = [stand_in._id for stand_in in recording.stand_ins]
+    new_ids = {leaf._id for leaf in leaves if isinstance(leaf, Value) and leaf._id > recording.first_id}
+    has_keys = any(gradient_keys(structure))
+
+    if isinstance(result, Value) and new_ids and not any(x._origin for x in recording.stand_ins):
+        axes, tape, origin, notes = result._axes, result._tape, result._origin, result._notes
+        if isinstance(result._data, Symbol):
+            return lambda outputs, arguments: new_value(outputs[0], axes, tape, origin, None, notes)
+
+    def rebuild(outputs: Sequence[Array], arguments: Sequence[Value]) -> Any:
+        ids = {old: next_id() for old in new_ids}
+        for old, argument in zip(argument_ids, arguments):
+            ids[old] = argument._id
+        tree = _with_ids(structure, ids) if has_keys else structure
+        return tree.unflatten([part(outputs, arguments, ids) for part in parts])
+
+    return rebuild
+
+
+def gradient_keys(structure: Structure) -> Iterator[int]:
+    """The ids by which the `Gradients` in a tree are keyed."""
+    if structure.container is Gradients:
+        yield from structure.keys  # type: ignore[misc]
+    for child in structure.children:
+        yield from gradient_keys(child)
+
+
+def _with_ids(structure: Structure, ids: dict[int, int]) -> Structure:
+    if structure.container is Gradients:
+        return structure._replace(keys=tuple([ids.get(key, key) for key in gradient_keys(structure)]))
+    return structure._replace(children=tuple([_with_ids(child, ids) for child in structure.children]))
+
+
+def _plan_leaf(leaf: Any, recording: Recording) -> _Part:
+    if isinstance(leaf, Value):
+        if isinstance(leaf._data, Box):
+            raise NeedsTape(None)
+        if isinstance(leaf._tape, GradientTape) and not leaf._tape.spent:
+            raise NeedsTape("it returns a taped tensor")
+        position = next((n for n, stand_in in enumerate(recording.stand_ins) if leaf is stand_in), None)
+        if position is not None:
+            return lambda outputs, arguments, ids: arguments[position]
+        if isinstance(leaf._data, Symbol):
+            return _plan_tensor(leaf, recording)
+    return lambda outputs, arguments, ids: leaf
+
+
+def _plan_tensor(tensor: Value, recording: Recording) -> _Part:
+    output = len(recording.graph.outputs)
+    recording.graph.outputs.append(recording.node(tensor._data, "compile"))
+    old_id, axes, tape, origin, notes = tensor._id, tensor._axes, tensor._tape, tensor._origin, tensor._notes
+    origins = enumerate(stand_in._origin for stand_in in recording.stand_ins)
+    parent = next((n for n, x in origins if x and origin in (x, x.lost)), None)
+
+    def part(outputs: Sequence[Array], arguments: Sequence[Any], ids: dict[int, int]) -> Any:
+        own = origin
+        if origin is not None and parent is not None:
+            own = arguments[parent]._origin.lost if origin.source else arguments[parent]._origin
+        return new_value(outputs[output], axes, tape, own, ids.get(old_id, old_id), notes)
+
+    return part

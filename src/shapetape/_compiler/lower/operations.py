@@ -1,0 +1,116 @@
+"""A graph once its arrays are views of buffers: loops that may fuse, and calls that stand alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from shapetape._core.primitive import Operand, Primitive
+from shapetape._devices import Array
+from shapetape._kernels.specs.expression import Expression
+from shapetape._kernels.specs.nest import Combine
+from shapetape._kernels.specs.view import Buffer, Shape, View
+
+
+@dataclass(eq=False, slots=True)
+class Constant(Buffer):
+    """A buffer that holds `array`, row-major. Loops take a single element as a literal."""
+
+    array: Array
+
+
+class Counting(Buffer):
+    """A buffer whose elements are their own positions. It takes no memory, and only loops can read it."""
+
+    __slots__ = ()
+
+
+class Loop(NamedTuple):
+    """At each position of the views' common shape, one value for `target`.
+
+    - "map" writes `value`, whose input `i` is `reads[i]`;
+    - a `Combine` joins `value` along the axes where `target` has stride zero;
+    - "lookup" writes what lies `reads[1] * stride` elements past `reads[0]`;
+    - "scatter" adds `reads[0]` to what lies `reads[1] * stride` elements past `target`;
+    - "result" stands for the result of a call that takes an epilogue.
+    """
+
+    number: int
+    label: str
+    kind: Literal["map", "lookup", "scatter", "result"] | Combine
+    target: View
+    reads: tuple[View, ...] = ()
+    value: Expression | None = None
+    # The stride of a lookup or scatter, and how many indices there are.
+    jump: tuple[int, int] = (0, 0)
+
+    @property
+    def reduces(self) -> bool:
+        return self.kind in ("sum", "prod", "max", "min")
+
+    @property
+    def still_axes(self) -> Shape:
+        """The axes along which the target does not move."""
+        return tuple(axis for axis, stride in enumerate(self.target.strides) if not stride)
+
+    def with_views(self, change: Callable[[View], View]) -> Loop:
+        """The same work over other loop axes."""
+        return self._replace(target=change(self.target), reads=tuple(map(change, self.reads)))
+
+
+class ArrayCall(NamedTuple):
+    """Describes a primitive that runs through its array kernel. Operands that are None are the reads."""
+
+    primitive: Primitive
+    operands: Sequence[Operand | None]
+    params: Mapping[str, Any]
+
+
+@dataclass(eq=False)
+class Call:
+    """A kernel that is no loop nest. With a `result` it takes an epilogue, and has no other writes."""
+
+    number: int
+    label: str
+    describe: Callable[..., Hashable] | ArrayCall
+    reads: Sequence[View]
+    writes: Sequence[View] = ()
+    result: View | None = None
+    has_effect: bool = False
+
+
+@dataclass
+class Lowered:
+    """Operations in an order in which they could run, and the buffers at the graph's edges.
+
+    Outputs and updates are whole buffers, each a different one. Updates are row-major.
+    """
+
+    operations: list[Loop | Call] = field(default_factory=list)
+    # Pairs of operations, by number, that must keep their order though no data joins them.
+    orderings: list[tuple[int, int]] = field(default_factory=list)
+    # The graph's inputs, then its draws.
+    inputs: list[Buffer] = field(default_factory=list)
+    outputs: list[Buffer] = field(default_factory=list)
+    output_strides: list[Shape] = field(default_factory=list)
+    updates: dict[int, Buffer] = field(default_factory=dict)
+
+
+def compacted(loops: Sequence[Loop]) -> list[Loop]:
+    """Loops of one shape, without axes of size 1, and with neighbours joined where every view allows."""
+    shape = loops[0].target.shape
+    all_strides = {view.strides for loop in loops for view in (loop.target, *loop.reads)}
+    sizes: list[int] = []
+    axes: list[int] = []
+    for axis, size in enumerate(shape):
+        if size > 1 and axes and all(s[axes[-1]] == s[axis] * size for s in all_strides):
+            sizes[-1], axes[-1] = sizes[-1] * size, axis
+        elif size > 1:
+            sizes.append(size)
+            axes.append(axis)
+    if len(axes) == len(shape):
+        return list(loops)
+    joined = tuple(sizes)
+    strides = {old: tuple([old[axis] for axis in axes]) for old in all_strides}
+    return [loop.with_views(lambda v: View(v.buffer, joined, strides[v.strides], v.offset)) for loop in loops]

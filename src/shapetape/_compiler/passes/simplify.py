@@ -1,0 +1,116 @@
+"""Rebuilding a graph without repeated, constant or dead work, from primitives that have native forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from shapetape._compiler.passes.rewrites import REWRITES, uniform_value
+from shapetape._core.ambient import Capture, listening
+from shapetape._core.primitive import NUMBERS, Operand, Primitive
+from shapetape._devices import Array
+from shapetape._graph.graph import Graph, Node, applied, constant
+from shapetape._primitives import indexing, layout
+
+VIEWS = frozenset((layout.reshape, layout.permute, layout.broadcast, layout.slice_))
+# A larger constant would cost more to keep and load than to compute where it is used.
+_FOLDED_ELEMENTS = 1 << 16
+
+
+def simplified(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
+    """An equivalent graph, in which a primitive is expanded unless `is_native` accepts its node."""
+    simplifier = _Simplifier(is_native)
+    new: dict[Node, Node] = {}
+    with listening(cast(Capture, simplifier), ()):
+        for node in graph.nodes():
+            if node.primitive is not None:
+                operands = [new[x] if type(x) is Node else x for x in node.operands]
+                new[node] = simplifier.apply(node.primitive, operands, node.params)
+            else:
+                new[node] = node if node.array is None else simplifier.constant(node.array)
+    outputs = [new[node] for node in graph.outputs]
+    updates = {at: new[node] for at, node in graph.updates.items() if new[node] is not graph.inputs[at]}
+    return Graph(graph.inputs, graph.draws, simplifier.effects, outputs, updates)
+
+
+class _Simplifier:
+    """Listens as a capture does, so that rewrites and `expand` rules are ordinary calls of primitives."""
+
+    def __init__(self, is_native: Callable[[Node], bool]) -> None:
+        self.effects: list[Node] = []
+        self._is_native = is_native
+        self._known: dict[Hashable, Node] = {}
+        # The nodes that depend on no input and are cheap to evaluate now.
+        self._static: set[Node] = set()
+
+    def constant(self, array: Array) -> Node:
+        if array.size == 1:
+            node = constant(array)
+            params = {"shape": node.shape, "dtype": node.dtype, "value": array.item(), "device": node.device}
+            return self.apply(layout.full, (), params)
+        if id(array) not in self._known:
+            self._known[id(array)] = constant(array)
+            self._static.add(self._known[id(array)])
+        return self._known[id(array)]
+
+    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Node:
+        operands = [x if type(x) is Node or type(x) in NUMBERS else self.constant(x) for x in operands]
+        if primitive.has_effect and primitive is not indexing.check_index:
+            self.effects.append(applied(primitive, operands, params))
+            return self.effects[-1]
+        key = (primitive, *map(_key, operands), *((name, _key(params[name])) for name in sorted(params)))
+        if key not in self._known:
+            self._known[key] = self._simplify(applied(primitive, operands, params))
+        return self._known[key]
+
+    def _simplify(self, node: Node) -> Node:
+        primitive = node.primitive
+        assert primitive is not None
+        if (primitive.fused or primitive in VIEWS) and (uniform := self._fold_uniform(node)):
+            return uniform
+        if self._static.issuperset(node.sources):
+            if primitive in VIEWS or primitive in (layout.full, layout.iota):
+                self._static.add(node)
+                return node
+            if all(math.prod(x.shape) <= _FOLDED_ELEMENTS for x in (node, *node.sources)):
+                with listening(None, ()):
+                    array = _evaluate(node)
+                return self.constant(array)
+        if primitive is indexing.check_index:
+            self.effects.append(node)
+        if primitive in REWRITES and (rewritten := REWRITES[primitive](*node.operands, **node.params)):
+            return rewritten
+        if primitive.expand is not None and primitive.fused is None and not self._is_native(node):
+            expanded: Node = primitive.expand(*node.operands, **node.params)
+            return expanded
+        return node
+
+    def _fold_uniform(self, node: Node) -> Node | None:
+        """Element-wise work on arrays that are the same everywhere is done once, on one element."""
+        assert node.primitive is not None
+        values = {x: uniform_value(x) for x in node.sources}
+        if None in values.values():
+            return None
+        value = values[node.sources[0]]
+        if node.primitive.fused:
+            operands = [np.full((), values[x], x.dtype) if type(x) is Node else x for x in node.operands]
+            with listening(None, ()):
+                value = node.primitive.run(operands, node.params).item()
+        params = {"shape": node.shape, "dtype": node.dtype, "value": value, "device": node.device}
+        return self.apply(layout.full, (), params)
+
+
+def _evaluate(node: Operand) -> Operand:
+    if type(node) is not Node:
+        return node
+    if node.primitive is None:
+        return node.array
+    return node.primitive.run([_evaluate(x) for x in node.operands], node.params)
+
+
+def _key(value: Any) -> Hashable:
+    """Keeps 0.0 apart from -0.0, and 1 from 1.0."""
+    return repr(value).encode() if type(value) in NUMBERS else cast(Hashable, value)

@@ -1,0 +1,1 @@
+"""What runs a plan: the CPU and CUDA runners, eager mode's kernels, and the memory pool."""

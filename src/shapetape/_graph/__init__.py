@@ -1,0 +1,1 @@
+"""Captured functions: the graph, the tracer that records one, and the interpreter that runs one."""

@@ -1,0 +1,186 @@
+"""Recording what a function does to tensors, without doing it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapetape._core.ambient import Symbol, listening
+from shapetape._core.dispatch import LEAKED
+from shapetape._core.errors import CaptureError
+from shapetape._core.identity import next_id
+from shapetape._core.primitive import NUMBERS, Operand, Primitive
+from shapetape._core.value import Origin, Value
+from shapetape._devices import Array
+from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
+from shapetape._graph.interpreter import Interpreter
+
+
+class NeedsTape(BaseException):
+    """The function takes part in a derivative that outlives the call, so it must run eagerly.
+
+    It is no `Exception`, so that it passes through the function's own handlers. `reason` is None inside
+    a transform, where there is nothing to warn of.
+    """
+
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason
+
+
+class Guard(NamedTuple):
+    """A capture holds only while this attribute has the expected value."""
+
+    owner: object
+    attribute: str
+    expected: Hashable
+
+
+class Handle(Symbol):
+    """A node as tensors hold it. The graph holds no handle, so one that survives has been kept outside."""
+
+    __slots__ = ("__weakref__", "device", "dtype", "node", "recording", "shape")
+
+    def __init__(self, node: Node, recording: Recording) -> None:
+        self.shape, self.dtype, self.device = node.shape, node.dtype, node.device
+        self.node = node
+        self.recording = recording
+
+
+def _stand_in(argument: Value, handle: Handle) -> Value:
+    """`argument` with other data. It keeps its class and attributes, as it may be a parameter."""
+    stand_in = object.__new__(type(argument))
+    for name in ("_id", "_axes", "_tape", "_origin", "_notes", *getattr(argument, "__dict__", ())):
+        setattr(stand_in, name, getattr(argument, name))
+    stand_in._data = handle
+    return stand_in
+
+
+class Recording:
+    """The `Capture` behind `compile`. The graph's inputs are the arguments, then the `state` it finds.
+
+    The function gets `stand_ins` for its arguments, so that a tensor that it reaches by another route is
+    state, even if the first call also passed it.
+    """
+
+    def __init__(self, arguments: Sequence[Value]) -> None:
+        self.graph = Graph()
+        # Tensors with a lower id were there before.
+        self.first_id = next_id()
+        self.state: list[Value] = []
+        self.guards: dict[tuple[int, str], Guard] = {}
+        # The arguments that an edit has made into something computed off the tape.
+        self.new_origins: dict[int, Origin | None] = {}
+        self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._arguments = arguments
+        self._stand_in_of: dict[int, Value] = {}
+        # By the identity of each tensor that the function reached: its input's position, and its contents.
+        self._contents: dict[int, tuple[int, Node]] = {}
+        for argument in arguments:
+            handle = self.handle(self._input(argument))
+            if id(argument) not in self._stand_in_of:
+                self._stand_in_of[id(argument)] = _stand_in(argument, handle)
+        self.stand_ins = [self._stand_in_of[id(argument)] for argument in arguments]
+
+    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Symbol:
+        sources = [x if type(x) in NUMBERS else self.node(x, primitive.name) for x in operands]
+        node = applied(primitive, sources, params)
+        if primitive.has_effect:
+            self.graph.effects.append(node)
+        return self.handle(node)
+
+    def read(self, value: Value) -> Symbol:
+        if value._tape is not None:
+            raise NeedsTape("it uses a taped tensor from outside")
+        _, node = self._reach(value)
+        stand_in = self._stand_in_of.get(id(value))
+        return self.handle(node) if stand_in is None else stand_in._data
+
+    def write(self, value: Value, data: Symbol) -> None:
+        position, _ = self._reach(value)
+        if id(value) in self._stand_in_of:
+            self._stand_in_of[id(value)]._data = data
+        else:
+            self._contents[id(value)] = position, self.node(data, "copy_")
+
+    def constant(self, array: Array) -> Symbol:
+        return self.handle(constant(array))
+
+    def draw(
+        self, sample: Callable[[], np.ndarray], shape: tuple[int, ...], dtype: np.dtype, device: str
+    ) -> Symbol:
+        node = Node(shape, dtype, device)
+        self.graph.draws[node] = sample
+        return self.handle(node)
+
+    def guard(self, owner: object, attribute: str, expected: Hashable) -> None:
+        # The signature covers the arguments. The first value counts: the function itself set any later one.
+        if not any(owner is stand_in for stand_in in self.stand_ins):
+            self.guards.setdefault((id(owner), attribute), Guard(owner, attribute, expected))
+
+    def peek(self, symbol: Symbol) -> Array:
+        node = self.node(symbol, "reading a value")
+        if any(part.primitive is None and part.array is None for part in needed_by([node])):
+            raise CaptureError(
+                "a compiled function cannot read a tensor's value into Python (item, numpy, bool, if), "
+                "because it is captured once and replayed for other values; return the tensor and read "
+                "it outside, or choose with st.where"
+            )
+        with listening(None, ()):
+            results = Interpreter(Graph(outputs=[node])).run(())
+        assert results is not None
+        return results[0]
+
+    def node(self, data: Any, operation: str) -> Node:
+        """The node of a handle, or a constant for an array."""
+        if not isinstance(data, Symbol):
+            return constant(data)
+        if not isinstance(data, Handle) or data.recording is not self:
+            raise CaptureError(f"{operation}: {LEAKED}")
+        return data.node
+
+    def finish(self) -> None:
+        """Note the edits of arguments and state in the graph, and let go of the stand-ins."""
+        final = dict(self._contents.values())
+        for position, argument in enumerate(self._arguments):
+            if (stand_in := self._stand_in_of.pop(id(argument), None)) is not None:
+                final[position] = self.node(stand_in._data, "copy_")
+                if stand_in._origin is not argument._origin:
+                    self.new_origins[position] = stand_in._origin
+        inputs = self.graph.inputs
+        self.graph.updates = {at: node for at, node in sorted(final.items()) if node is not inputs[at]}
+        self.stand_ins.clear()
+
+    def abandon(self) -> None:
+        """After a failure, give data to the kept tensors that need no input, such as a cached mask."""
+        for tensor in self.kept_outside():
+            with contextlib.suppress(CaptureError, IndexError):
+                tensor._data = self.peek(tensor._data)
+
+    def kept_outside(self) -> list[Value]:
+        """The tensors made during capture that something still holds, such as a cache filled on first use."""
+        for generation in range(3):
+            if self._handles:
+                gc.collect(generation)
+        holders = gc.get_referrers(*self._handles) if self._handles else []
+        return [holder for holder in holders if issubclass(type(holder), Value)]
+
+    def _reach(self, value: Value) -> tuple[int, Node]:
+        if id(value) not in self._contents:
+            self.state.append(value)
+            self._contents[id(value)] = len(self.graph.inputs), self._input(value)
+        return self._contents[id(value)]
+
+    def _input(self, value: Value) -> Node:
+        self.graph.inputs.append(input_like(value._data))
+        return self.graph.inputs[-1]
+
+    def handle(self, node: Node) -> Handle:
+        """A symbol for `node`."""
+        handle = Handle(node, self)
+        self._handles.add(handle)
+        return handle

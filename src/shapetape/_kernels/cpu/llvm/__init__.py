@@ -1,0 +1,1 @@
+"""A builder of LLVM IR, and vector mathematics written with it."""

@@ -1,0 +1,204 @@
+"""What kernels are written with: vector operations, remainders, scratch memory and subroutines.
+
+The sum of `size` floats, at any vector width:
+
+    lanes = b.target.lanes("float32")
+    total = b.variable(b.constant(0, "float32", lanes))
+    for i, mask in b.chunks(0, size, lanes):
+        total.value += (source + i).load(lanes, mask)
+    result.store(b.reduce(total.value, operator.add))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from shapetape._kernels.cpu.llvm.ir import Function, Module
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import FLOATS, LLVM_TYPES, Index, Operand, Value, literal, type_text
+from shapetape._kernels.cpu.target import ITEM_SIZE
+
+CACHE_LINE = 64
+
+
+def ceil_div(size: int, step: int) -> int:
+    """How many steps cover `size`."""
+    return -(-size // step)
+
+
+def round_up(size: int, step: int) -> int:
+    """The least multiple of `step` that covers `size`."""
+    return ceil_div(size, step) * step
+
+
+class Builder(Function):
+    """Emits one function."""
+
+    def __init__(self, module: Module):
+        super().__init__(module)
+        # Parameters of a kernel's stage. A subroutine has neither.
+        self.scratch_base = Pointer(self.fresh("pointer"), "uint8")
+        self.fault = Pointer(self.fresh("pointer"), "int64")
+        self.scratch_bytes = 0
+
+    def scratch(self, dtype: str, count: int) -> Pointer:
+        """Reserve uninitialised memory, aligned to a cache line, that is private to the running task."""
+        pointer = (self.scratch_base + self.scratch_bytes).viewed_as(dtype)
+        self.scratch_bytes += round_up(count * ITEM_SIZE[dtype], CACHE_LINE)
+        return pointer
+
+    def fail_if(self, condition: Value, detail: Index = 0, code: int = 1) -> None:
+        """End the task and skip all later stages. The caller gets a `KernelFault` with both numbers."""
+        with self.when(condition):
+            self.fault.store(self.index(detail))
+            self.leave(self.index(code))
+
+    def subroutine(self, key: Hashable, body: Callable[..., None], *arguments: Pointer | Value) -> None:
+        """Call `body(builder, *arguments)` as a function of its own, emitted once per module and `key`.
+
+        Compile time goes with the amount of code, so this suits whatever several places need. The key
+        must cover everything that `body` bakes in, and `body` may use no value but its arguments.
+        """
+        values = [x.address if isinstance(x, Pointer) else x for x in arguments]
+        key = (key, *(x.dtype for x in arguments), *(value.lanes for value in values))
+        name = self.module.subroutines.get(key)
+        if name is None:
+            name = self.module.subroutines[key] = f"subroutine{len(self.module.subroutines)}"
+            inner = Builder(self.module)
+            parameters = [inner.fresh(value.dtype, value.lanes) for value in values]
+            pairs = zip(arguments, parameters)
+            body(inner, *(Pointer(new, x.dtype) if isinstance(x, Pointer) else new for x, new in pairs))
+            inner.emit("ret void")
+            inner.define(name, "void", parameters, "internal")
+        self.emit(f"call void @{name}({', '.join(map(str, values))})")
+
+    def share(self, task: Value, tasks: int, size: int, step: int = 1) -> tuple[Value, Value]:
+        """The start and stop of one task's even share of `range(size)`, cut at multiples of `step`."""
+        steps = ceil_div(size, step)
+        if tasks == 1:
+            return self.index(0), self.index(size)
+        if steps % tasks == 0:
+            start = task * (steps // tasks * step)
+            stop = start + steps // tasks * step
+        else:
+            start, stop = (task * steps) // tasks * step, ((task + 1) * steps) // tasks * step
+        return start, self.minimum(stop, size) if size % step else stop
+
+    def unravel(self, position: Value, sizes: Sequence[int]) -> list[Value]:
+        """The row-major coordinates of `position` in a grid of `sizes`."""
+        coordinates = []
+        for size in reversed(sizes[1:]):
+            coordinates.append(position % size)
+            position //= size
+        return [position if sizes[0] > 1 else self.index(0), *reversed(coordinates)] if sizes else []
+
+    def offset(self, coordinates: Sequence[Index], strides: Sequence[int]) -> Value:
+        """The sum of each coordinate times its stride."""
+        return sum((self.index(c) * stride for c, stride in zip(coordinates, strides)), self.index(0))
+
+    def chunks(self, start: Index, stop: Index, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """Loop over a range by vectors, yielding each one's position and mask.
+
+        The body is emitted twice at most: for whole vectors, with the mask None, and for the remainder.
+        """
+        first, end = self.index(start), self.index(stop)
+        remainder = self.maximum(end - first, 0) % lanes
+        whole = end - remainder
+        for position in self.loop(first, whole, lanes):
+            yield position, None
+        if remainder.known != 0:
+            with self.when(remainder > 0):
+                yield whole, self.first_lanes(remainder, lanes)
+
+    def vector(self, numbers: Sequence[float], dtype: str) -> Value:
+        """A constant with one number for each lane."""
+        if len(set(numbers)) == 1:
+            return self.constant(numbers[0], dtype, len(numbers))
+        elements = ", ".join(f"{LLVM_TYPES[dtype]} {literal(number, dtype)}" for number in numbers)
+        return Value(self, f"<{elements}>", dtype, len(numbers))
+
+    def iota(self, lanes: int, dtype: str = "int32") -> Value:
+        """0, 1, 2 and so on."""
+        return self.vector(range(lanes), dtype)
+
+    def first_lanes(self, count: Index, lanes: int) -> Value:
+        """The mask of the first `count` lanes. The count may be negative, or more than `lanes`."""
+        number = self.index(count)
+        if number.known is not None:
+            return self.vector([lane < number.known for lane in range(lanes)], "bool")
+        return self.iota(lanes) < self.minimum(self.maximum(number, 0), lanes).to("int32")
+
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+        """Choose lane by lane. At least one of the two choices must be a `Value`."""
+        one, other = self.unify(if_true, if_false)
+        lanes = max(one.lanes, condition.lanes)
+        one, other = one.splat(lanes), other.splat(lanes)
+        if condition.known is not None:
+            return one if condition.known else other
+        return self.pure(f"select {condition}, {one}, {other}", one.dtype, lanes)
+
+    def minimum(self, left: Value, right: Operand) -> Value:
+        """The smaller, in one instruction. If either is NaN the result is `left`."""
+        return self.select(left > right, right, left)
+
+    def maximum(self, left: Value, right: Operand) -> Value:
+        """The larger, in one instruction. If either is NaN the result is `left`."""
+        return self.select(left < right, right, left)
+
+    def fma(self, left: Operand, right: Operand, addend: Operand) -> Value:
+        """`left * right + addend`, rounded once where the processor can."""
+        return self.intrinsic("fmuladd", left, right, addend)
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """An LLVM intrinsic whose operands and result have one type: `sqrt`, `fabs`, `floor`, `copysign`."""
+        values = self.unify(*operands)
+        dtype, lanes = values[0].dtype, values[0].lanes
+        element = f"f{FLOATS[dtype]}" if dtype in FLOATS else LLVM_TYPES[dtype]
+        suffix = element if lanes == 1 else f"v{lanes}{element}"
+        return self.call(f"llvm.{name}.{suffix}", dtype, *values, lanes=lanes, pure=True)
+
+    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        """Pick lanes by their position in the two vectors laid end to end."""
+        if len(picks) == 1:
+            return (first, second)[picks[0] // first.lanes].lane(picks[0] % first.lanes)
+        text = f"shufflevector {first}, {second}, {self.vector(picks, 'int32')}"
+        return self.pure(text, first.dtype, len(picks))
+
+    def reduce(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes, a power of two of them, pairwise into a scalar."""
+        while vector.lanes > 1:
+            half = vector.lanes // 2
+            low, high = (self.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
+            vector = combine(low, high)
+        return vector
+
+    def any(self, mask: Value) -> Value:
+        """Whether any lane is true."""
+        if mask.lanes == 1:
+            return mask
+        return self.call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "bool", mask, pure=True)
+
+    def transpose(self, rows: Sequence[Value]) -> list[Value]:
+        """Transpose a square of vectors, whose side is a power of two."""
+        lanes, result = len(rows), list(rows)
+        # Each round swaps the off-diagonal blocks of one size.
+        for block in (1 << bit for bit in range(lanes.bit_length() - 1)):
+            low = [lanes + lane - block if lane & block else lane for lane in range(lanes)]
+            high = [pick + block for pick in low]
+            for row in (row for row in range(lanes) if not row & block):
+                pair = result[row], result[row + block]
+                result[row], result[row + block] = self.shuffle(*pair, low), self.shuffle(*pair, high)
+        return result
+
+    def stack(self, dtype: str, count: int) -> Pointer:
+        """A few elements on the stack, aligned to a cache line."""
+        address = self.fresh("pointer")
+        self.emit_at_entry(f"{address.name} = alloca {type_text(dtype, 1)}, i64 {count}, align {CACHE_LINE}")
+        return Pointer(address, dtype)
+
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads."""
+        if self.target.architecture == "x86_64":
+            self.call_void("llvm.x86.sse.sfence")
+        else:
+            self.emit("fence seq_cst")

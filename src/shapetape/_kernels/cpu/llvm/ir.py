@@ -1,0 +1,244 @@
+"""The text of LLVM modules and functions: instructions, calls, loops, branches and variables."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
+
+from shapetape._kernels.cpu.llvm.values import Index, Operand, Value, literal, type_text
+from shapetape._kernels.cpu.target import Target
+
+if TYPE_CHECKING:
+    from shapetape._kernels.cpu.llvm.builder import Builder
+
+
+class Module:
+    """Functions that are compiled together, and share their subroutines.
+
+    Code that is not `optimised` compiles five times as fast, but keeps its values on the stack.
+    """
+
+    def __init__(self, target: Target, optimised: bool = True):
+        self.target = target
+        self.optimised = optimised
+        self.definitions: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.subroutines: dict[Hashable, str] = {}
+
+    def text(self) -> str:
+        # Without the two widths LLVM splits 512-bit vectors in half on some processors.
+        bits = self.target.vector_bytes * 8
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        attributes = f"attributes #0 = {{ noinline nounwind {widths} }}"
+        return "\n".join([*self.declarations.values(), *self.definitions, attributes])
+
+
+class Variable:
+    """A value that loops and branches carry: read and assign `value`. It lasts until its block ends."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value):
+        self.value = value
+
+
+@dataclass
+class _Scope:
+    """What a block defines, which the code after it may not use."""
+
+    computed: dict[str, Value] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+
+
+class Function:
+    """Structured control flow, written straight to SSA form so that no optimisation pass is needed.
+
+    The loops are generators, for use in a `for` statement that runs to its end: its body is the code to
+    emit. A `Value` made in a block is not valid after it; pass it out in a `Variable`.
+    """
+
+    def __init__(self, module: Module):
+        self.module = module
+        self.target = module.target
+        self._lines = ["entry:"]
+        self._block = "entry"
+        self._scopes = [_Scope()]
+        self._numbers = itertools.count()
+
+    def define(self, name: str, result: str, parameters: Sequence[Value], linkage: str = "") -> None:
+        """Add the finished function to its module. Its last instruction must be a return."""
+        header = f"define {linkage} {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
+        self.module.definitions.append("\n".join([header, *self._lines, "}"]))
+
+    def fresh(self, dtype: str, lanes: int = 1) -> Value:
+        """A new name, for a parameter or the result of an instruction."""
+        return Value(cast("Builder", self), f"%v{next(self._numbers)}", dtype, lanes)
+
+    def constant(self, number: float, dtype: str, lanes: int = 1) -> Value:
+        """The same number in every lane."""
+        text = literal(number, dtype)
+        if lanes > 1:
+            text = f"splat ({type_text(dtype, 1)} {text})"
+        return Value(cast("Builder", self), text, dtype, lanes, number)
+
+    def index(self, index: Index) -> Value:
+        """An int64 value from a Python integer or any integer value."""
+        return index.to("int64") if isinstance(index, Value) else self.constant(index, "int64")
+
+    def unify(self, *operands: Operand) -> list[Value]:
+        """Bring values and Python numbers to one type and width."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        dtype, lanes = values[0].dtype, max(value.lanes for value in values)
+        if any(value.dtype != dtype for value in values):
+            raise TypeError(f"operands differ in type: {', '.join(value.dtype for value in values)}")
+        return [x.splat(lanes) if isinstance(x, Value) else self.constant(x, dtype, lanes) for x in operands]
+
+    def emit(self, text: str) -> None:
+        """Append an instruction that has no result."""
+        self._lines.append(text)
+
+    def emit_at_entry(self, text: str) -> None:
+        """Put an instruction at the start of the function, outside every loop."""
+        self._lines[0] += f"\n{text}"
+
+    def instruction(self, text: str, dtype: str, lanes: int = 1) -> Value:
+        """Append an instruction and name its result."""
+        result = self.fresh(dtype, lanes)
+        self._lines.append(f"{result.name} = {text}")
+        return result
+
+    def pure(self, text: str, dtype: str, lanes: int = 1) -> Value:
+        """Like `instruction`, for one that depends on its operands alone: an earlier copy is reused."""
+        for scope in self._scopes:
+            if text in scope.computed:
+                return scope.computed[text]
+        result = self._scopes[-1].computed[text] = self.instruction(text, dtype, lanes)
+        return result
+
+    def call(self, name: str, dtype: str, *arguments: Value, lanes: int = 1, pure: bool = False) -> Value:
+        """Call an LLVM intrinsic, or a function of the C library."""
+        text = self._call_text(name, type_text(dtype, lanes), arguments)
+        return (self.pure if pure else self.instruction)(text, dtype, lanes)
+
+    def call_void(self, name: str, *arguments: Value) -> None:
+        """Like `call`, for a function without a result."""
+        self.emit(self._call_text(name, "void", arguments))
+
+    def _call_text(self, name: str, result: str, arguments: Sequence[Value]) -> str:
+        if name not in self.module.declarations:
+            types = ", ".join(argument.type for argument in arguments)
+            self.module.declarations[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+    def leave(self, result: Value) -> None:
+        """Return early."""
+        self.emit(f"ret {result}")
+        self._start(self._label())
+
+    def variable(self, initial: Value) -> Variable:
+        """A value that may be assigned inside loops and branches, and read after them."""
+        variable = Variable(initial)
+        self._scopes[-1].variables.append(variable)
+        return variable
+
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+        """Emit a loop over `range(start, stop, step)`, which may be empty. The step is positive."""
+        first, end = self.index(start), self.index(stop)
+        if first.known is not None and end.known is not None and end.known - first.known <= step:
+            if first.known < end.known:
+                yield first
+            return
+        with self.when(first < end):
+            counter = self.variable(first)
+            for _ in self.do_while(lambda: counter.value < end):
+                index = counter.value
+                yield index
+                counter.value = self.pure(f"add nsw {index}, {step}", "int64")
+
+    def do_while(self, again: Callable[[], Value]) -> Iterator[None]:
+        """Emit a loop whose body runs once, and then for as long as `again()` is true at its end."""
+        variables, entry = self._variables(), self._block
+        head, after = self._label(), self._label()
+        initial = [variable.value for variable in variables]
+        carried = [self.fresh(value.dtype, value.lanes) for value in initial]
+        self.emit(f"br label %{head}")
+        self._start(head)
+        position = len(self._lines) - 1
+        self._assign(variables, carried)
+        with self._scope():
+            yield
+            self.emit(f"br {again()}, label %{head}, label %{after}")
+        for variable, first, phi in zip(variables, initial, carried):
+            last = variable.value
+            self._lines[position] += f"\n{phi.name} = {_phi((first, entry), (last, self._block))}"
+            if last is phi:
+                variable.value = first
+        self._start(after)
+
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """Emit `if` and `else`: yields True for one block, then False for the other.
+
+        If the condition is a constant, only the block that applies is emitted.
+        """
+        if condition.known is not None:
+            yield bool(condition.known)
+        else:
+            yield from self._both_branches(condition)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Emit the block under `if condition`."""
+        if condition.known:
+            yield
+            return
+        for taken in self._both_branches(condition):
+            if taken:
+                yield
+
+    def _both_branches(self, condition: Value) -> Iterator[bool]:
+        variables = self._variables()
+        initial = [variable.value for variable in variables]
+        labels, after = {True: self._label(), False: self._label()}, self._label()
+        self.emit(f"br {condition}, label %{labels[True]}, label %{labels[False]}")
+        ends = []
+        for taken, label in labels.items():
+            self._start(label)
+            self._assign(variables, initial)
+            with self._scope():
+                yield taken
+            ends.append([(variable.value, self._block) for variable in variables])
+            self.emit(f"br label %{after}")
+        self._start(after)
+        for variable, one, other in zip(variables, *ends):
+            if one[0] is not other[0]:
+                variable.value = self.instruction(_phi(one, other), one[0].dtype, one[0].lanes)
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._scopes.append(_Scope())
+        yield
+        self._scopes.pop()
+
+    def _variables(self) -> list[Variable]:
+        return [variable for scope in self._scopes for variable in scope.variables]
+
+    @staticmethod
+    def _assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
+        for variable, value in zip(variables, values):
+            variable.value = value
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+
+def _phi(one: tuple[Value, str], other: tuple[Value, str]) -> str:
+    if one[0].type != other[0].type:
+        raise TypeError(f"a variable changed type from {one[0].type} to {other[0].type}")
+    return f"phi {one[0].type} [{one[0].name}, %{one[1]}], [{other[0].name}, %{other[1]}]"

@@ -1,0 +1,1 @@
+"""The CPU kernel for each kind of spec."""

@@ -1,0 +1,145 @@
+"""The CPU kernel of a convolution, plain or transposed.
+
+A unit of work packs the weights of some output channels, few enough to stay in the second cache, and runs
+through its share of the pixels in blocks whose sums stay in the first until the epilogue has had them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from shapetape._kernels.cpu.kernel import Kernel, Stage
+from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.ops.convolution_ends import RunningPhase, buffers_of, finish_pixel, pack_weights
+from shapetape._kernels.cpu.ops.tile import Matrix
+from shapetape._kernels.cpu.ops.window_tile import Product, Tiling, fill_up, pixels, window
+from shapetape._kernels.cpu.ops.winograd_convolution import winograd_convolution
+from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.specs.convolution import Convolution
+
+# Each unit packs weights for itself, which takes about as long as using them on a few pixels.
+_FEWEST_PIXELS = 256
+_MOST_COLUMNS = 256
+_FEWEST_STRIPS = 2
+_EPILOGUE_COST = 4
+
+
+def convolution_kernel(convolution: Convolution, target: Target) -> Kernel:
+    """Schedule `convolution`. The kernel has a buffer for each slot."""
+    if kernel := winograd_convolution(convolution, target):
+        return kernel
+    schedule = _Schedule(convolution, target)
+    stage = Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, pointers).emit(task))
+    return Kernel(convolution, target, buffers_of(convolution), (stage,))
+
+
+class _Schedule:
+    """How the work is cut: into parts of the pixels, phases, and blocks of panels."""
+
+    def __init__(self, convolution: Convolution, target: Target):
+        self.convolution = convolution
+        walks = convolution.down, convolution.across
+        phases = math.prod(len(walk.phases) for walk in walks)
+        count = convolution.batch * math.prod(max(phase.results for phase in walk.phases) for walk in walks)
+        self.tiling = tiling = Tiling(target, convolution.channels, count, convolution.source.dtype.name)
+        self.depth = tiling.inputs * math.prod(max(phase.taps for phase in walk.phases) for walk in walks)
+        tile, size = tiling.tile, convolution.source.dtype.itemsize
+        vectors = phases * count * tiling.groups * ceil_div(tiling.columns, tiling.lanes)
+        wanted = target.tasks(vectors * (self.depth + _EPILOGUE_COST), vectors)
+
+        # A block is whole bundles of panels, so that only the last ends in a part of a vector.
+        self.bundle = 1
+        if tiling.groups > 1 and tiling.columns % tiling.lanes:
+            self.bundle = min(
+                tiling.panels, tiling.group_panels * tiling.lanes // math.gcd(tiling.columns, tiling.lanes)
+            )
+        bundles, bundle_columns = ceil_div(tiling.panels, self.bundle), self.bundle * tile.columns
+        fitting = min(_MOST_COLUMNS, target.l2_bytes // 2 // max(1, self.depth * size)) // bundle_columns
+        for_threads = ceil_div(wanted, phases * max(1, count // _FEWEST_PIXELS))
+        self.blocks = min(bundles, max(ceil_div(bundles, max(1, fitting)), for_threads))
+        self.parts = min(ceil_div(wanted, phases * self.blocks), ceil_div(count, tile.rows))
+        self.units = self.parts * phases * self.blocks
+        self.tasks = self.units if wanted > 1 else 1
+        self.block_columns = ceil_div(bundles, self.blocks) * bundle_columns
+        strips = target.l1_bytes // 4 // (self.block_columns * size * tile.rows)
+        self.block_pixels = max(_FEWEST_STRIPS, strips) * tile.rows
+
+
+class _Task:
+    """Emits the code of one task."""
+
+    def __init__(self, b: Builder, schedule: _Schedule, pointers: Sequence[Pointer]):
+        self.b, self.schedule, self.pointers = b, schedule, pointers
+        self.convolution, self.tiling, self.tile = schedule.convolution, schedule.tiling, schedule.tiling.tile
+        dtype, columns = self.tiling.dtype, schedule.block_columns
+        self.weights = b.scratch(dtype, columns * schedule.depth)
+        # A panel's sums start right after the last true column of the one before, over its spare lanes.
+        self.sums = Matrix(b.scratch(dtype, schedule.block_pixels * columns), columns)
+        self.steps = b.scratch("int64", schedule.depth)
+        self.rows = b.scratch("int64", schedule.block_pixels + self.tile.rows)
+
+    def emit(self, task: Value) -> None:
+        b, schedule, convolution = self.b, self.schedule, self.convolution
+        phases = len(convolution.down.phases), len(convolution.across.phases)
+        for unit in b.loop(0, schedule.units) if schedule.tasks == 1 else [task]:
+            part, down, across, block = b.unravel(unit, [schedule.parts, *phases, schedule.blocks])
+            self.down = RunningPhase(b, convolution.down, down)
+            self.across = RunningPhase(b, convolution.across, across)
+            self.first, self.last = b.share(block, schedule.blocks, self.tiling.panels, schedule.bundle)
+            self._list_steps()
+            for index in b.loop(self.first, self.last):
+                panel, packed = self.tiling.panel(index), self._packed(index)
+                pack_weights(convolution, self.pointers, self.tiling, (self.down, self.across), panel, packed)
+            count = self.down.results * self.across.results * convolution.batch
+            strips = (count + (self.tile.rows - 1)) // self.tile.rows
+            start, stop = (strips * at // schedule.parts * self.tile.rows for at in (part, part + 1))
+            for top in b.loop(start, stop, schedule.block_pixels):
+                bottom = b.minimum(top + schedule.block_pixels, b.minimum(stop, count))
+                self._multiply(top, bottom)
+                self._finish(top, bottom)
+
+    def _packed(self, index: Value) -> Pointer:
+        return self.weights + (index - self.first) * (self.tile.columns * self.schedule.depth)
+
+    def _list_steps(self) -> None:
+        b, down, across = self.b, self.down, self.across
+        for step, channel, row, column in window(b, self.tiling.inputs, down.taps, across.taps):
+            position = 0, channel, row * down.walk.source_tap_step, column * across.walk.source_tap_step
+            (self.steps + step).store(b.offset(position, self.convolution.source.strides))
+
+    def _multiply(self, top: Value, bottom: Value) -> None:
+        b, tiling, down, across, source = self.b, self.tiling, self.down, self.across, self.convolution.source
+        for number, image, row, column in pixels(b, top, bottom, down.results, across.results):
+            offset = b.offset((image, 0, down.source(row), across.source(column)), source.strides)
+            (self.rows + number).store(offset)
+        fill_up(self.rows, bottom - top, self.tile.rows)
+        depth, first = down.taps * across.taps * tiling.inputs, tiling.panel(self.first).channel
+        for index in b.loop(self.first, self.last):
+            panel = tiling.panel(index)
+            start = self.pointers[source.slot] + panel.source_channel
+            if tiling.by_lane:
+                self._prefetch(start, bottom - top)
+            product = Product(start, self.rows, self.steps, depth, self._packed(index))
+            tiling.multiply(panel, product, bottom - top, self.sums.at(0, panel.channel - first), False)
+
+    def _prefetch(self, channels: Pointer, count: Value) -> None:
+        """Ask for a panel's part of the next block. Depthwise work is too light to hide the wait for it."""
+        b, down, across, source = self.b, self.down, self.across, self.convolution.source
+        lowest = b.maximum((down.taps - 1) * down.walk.source_tap_step, 0)
+        ahead = channels + b.offset(
+            (0, 0, lowest, self.schedule.block_pixels * across.walk.source_step), source.strides
+        )
+        for number in b.loop(0, count):
+            for line in range(0, self.tile.columns, CACHE_LINE // source.dtype.itemsize):
+                (ahead + (self.rows + number).load() + line).prefetch(2)
+
+    def _finish(self, top: Value, bottom: Value) -> None:
+        for number, image, row, column in pixels(self.b, top, bottom, self.down.results, self.across.results):
+            pixel, sums = (
+                (image, self.down.result(row), self.across.result(column)),
+                self.sums.at(number).start,
+            )
+            finish_pixel(self.convolution, self.pointers, self.tiling, (self.first, self.last), pixel, sums)

@@ -1,0 +1,346 @@
+"""The CPU kernel of a fused loop nest. `NestSchedule` says how the loops are arranged."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from shapetape._kernels.cpu.kernel import Kernel, Stage
+from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder
+from shapetape._kernels.cpu.llvm.expressions import evaluate
+from shapetape._kernels.cpu.llvm.ir import Variable
+from shapetape._kernels.cpu.llvm.pointers import Pointer, register_dtype
+from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.ops.nest_schedule import SHORT_SUM, NestSchedule, Sweep
+from shapetape._kernels.cpu.ops.nest_transpose import transposing_kernel
+from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.specs.access import Access, Store
+from shapetape._kernels.specs.expression import Expression, call, input_, make
+from shapetape._kernels.specs.nest import Combine, Jump, Lookup, LoopNest, Position, Total
+from shapetape._kernels.specs.nest_analysis import accesses, in_order
+
+_OPERATIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+
+_PAGE, _STORES_IN_FLIGHT = 4096, 384
+# In bytes: far enough to cover the latency of memory, near enough to stay in the first cache.
+_PREFETCH_AHEAD = 2048
+
+Known = dict[Expression, Value]
+
+
+def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
+    """Schedule `nest`. A second stage adds up the tasks' shares of the totals, always in one order."""
+    if kernel := transposing_kernel(nest, target):
+        return kernel
+    schedule = NestSchedule(nest, target)
+    dtypes = {access.slot: access.dtype.name for access in accesses(nest)}
+    stages = [Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, task, pointers).emit())]
+    if nest.totals:
+        stages.append(Stage(1, lambda b, _, pointers: _finish_totals(b, schedule, pointers)))
+    partials = tuple(
+        (schedule.partial_dtype(total).name, schedule.tasks * schedule.partial_size(total))
+        for total in nest.totals
+    )
+    return Kernel(nest, target, tuple(dtypes[slot] for slot in range(len(dtypes))), tuple(stages), partials)
+
+
+@dataclass
+class _Point:
+    """Where the loops stand: the coordinates bound so far, and the lanes that are inside the shape."""
+
+    coordinates: dict[int, Value]
+    mask: Value | None = None
+    # Vectors from the start of the row, which is where a kept value lies.
+    place: Value | None = None
+
+
+class _Task:
+    """Emits the code of one task. A value is computed in the outermost loop that can know it."""
+
+    def __init__(self, b: Builder, schedule: NestSchedule, task: Value, pointers: Sequence[Pointer]):
+        self.b, self.schedule, self.task, self.pointers = b, schedule, task, pointers
+        self.nest, self.analysis, self.lanes = schedule.nest, schedule.analysis, schedule.lanes
+        self.partials = {
+            total: partial + task * schedule.partial_size(total)
+            for total, partial in zip(self.nest.totals, pointers[len(pointers) - len(self.nest.totals) :])
+        }
+        self.kept = {
+            expression: b.scratch(register_dtype(expression.dtype.name), self._row_room())
+            for sweep in schedule.sweeps
+            for expression in sweep.kept
+        }
+        self.saved: set[Expression] = set()
+        self.carried: dict[tuple[Total, int], Variable] = {}
+        self.may_stream = {
+            store: self._clear_of_loads(store) for store in self.nest.stores if store in schedule.streamed
+        }
+
+    def emit(self) -> None:
+        b, schedule = self.b, self.schedule
+        for total, partial in self.partials.items():
+            for position in b.loop(0, schedule.partial_size(total), self.lanes):
+                (partial + position).store(_identity(b, total.combine, partial.dtype, self.lanes))
+        everywhere: Known = {}
+        self._hoist(everywhere, _Point({}), sweeps_done=0)
+        start, stop = b.share(self.task, schedule.tasks, schedule.units)
+        for first in b.loop(start, stop, SHORT_SUM) if schedule.carried else [start]:
+            self.carried = {
+                (total, position): self._accumulator(total.combine, total.value.dtype, SHORT_SUM)
+                for total in schedule.carried
+                for position in range(0, schedule.width, self.lanes)
+            }
+            self._units(everywhere, first, b.minimum(stop, first + SHORT_SUM) if schedule.carried else stop)
+            for (total, position), accumulator in self.carried.items():
+                self._add_to_partial(total, accumulator.value, _Point({schedule.last: b.index(position)}))
+        if schedule.streamed:
+            b.fence()
+
+    def _units(self, known: Known, start: Value, stop: Value) -> None:
+        b, schedule = self.b, self.schedule
+        sizes = [self.nest.shape[axis] for axis in schedule.unit_axes]
+        for unit in b.loop(start, stop):
+            *coordinates, piece = b.unravel(unit, [*sizes, schedule.pieces])
+            if not sizes and schedule.pieces == 1:
+                piece = b.index(0)
+            self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), piece)
+
+    def _clear_of_loads(self, store: Store) -> Value:
+        """A load waits for an earlier store at the same offset in a page, which is slow if that streams."""
+        clear = self.b.constant(True, "bool")
+        for source in self.nest.sources:
+            if isinstance(source, Access) and source.strides == store.target.strides:
+                gap = _address(self.pointers[store.target.slot]) - _address(self.pointers[source.slot])
+                clear &= ((gap - 1) & (_PAGE - 1)) >= _STORES_IN_FLIGHT
+        return clear
+
+    def _row_room(self) -> int:
+        return self.schedule.vectors_per_row * self.lanes
+
+    def _unit(self, known: Known, point: _Point, piece: Value) -> None:
+        b, schedule = self.b, self.schedule
+        if schedule.side_by_side:
+            first = point.coordinates[schedule.last] = piece * self.lanes
+            if schedule.width % self.lanes:
+                point.mask = b.first_lanes(schedule.width - first, self.lanes)
+        for done, sweep in enumerate(schedule.sweeps):
+            self._hoist(known, point, done)
+            self._sweep(sweep, known, point, piece)
+        values = self._compute([store.value for store in schedule.row_stores], known, point)
+        for store, value in zip(schedule.row_stores, values):
+            self._store(store, value.splat(self.lanes if schedule.side_by_side else 1), point)
+
+    def _sweep(self, sweep: Sweep, known: Known, unit: _Point, piece: Value) -> None:
+        b, schedule = self.b, self.schedule
+        accumulators = [
+            self._accumulator(reduction.combine, reduction.value.dtype, schedule.vectors_per_row)
+            for reduction in sweep.reductions.values()
+        ]
+        sizes = [self.nest.shape[axis] for axis in schedule.swept_axes]
+        for line in b.loop(0, schedule.lines):
+            start = _Point(unit.coordinates | dict(zip(schedule.swept_axes, b.unravel(line, sizes))))
+            # A total that does not move along the last axis is gathered in registers first.
+            running = {
+                total: self._accumulator(total.combine, total.value.dtype, schedule.vectors)
+                for total in sweep.totals
+                if not total.target.strides[-1]
+            }
+            if schedule.side_by_side:
+                point = _Point(start.coordinates, unit.mask, line)
+                self._visit(sweep, dict(known), point, accumulators, running)
+            else:
+                for position, mask in self._vectors(piece):
+                    place = line * schedule.vectors + position // self.lanes if self.kept else None
+                    point = _Point(start.coordinates | {schedule.last: position}, mask, place)
+                    self._visit(sweep, dict(known), point, accumulators, running)
+            for total, accumulator in running.items():
+                self._add_to_partial(total, self._across_lanes(total.combine, accumulator.value), start)
+        for (expression, reduction), accumulator in zip(sweep.reductions.items(), accumulators):
+            result = accumulator.value
+            if not schedule.side_by_side:
+                result = self._across_lanes(reduction.combine, result)
+            known[expression] = result.to(expression.dtype.name)
+        self.saved.update(sweep.kept)
+
+    def _vectors(self, piece: Value) -> Iterator[tuple[Value, Value | None]]:
+        """Loop over one piece of the last axis. Only the last piece can end in a partial vector."""
+        b, schedule = self.b, self.schedule
+        remainder = schedule.width % self.lanes
+        whole = schedule.width - remainder
+        if schedule.carried:
+            yield from ((b.index(position), None) for position in range(0, whole, self.lanes))
+        else:
+            start, stop = b.share(piece, schedule.pieces, whole, self.lanes)
+            yield from ((position, None) for position in b.loop(start, stop, self.lanes))
+        if remainder and schedule.pieces == 1:
+            yield b.index(whole), b.first_lanes(remainder, self.lanes)
+        elif remainder:
+            with b.when(piece.equals(schedule.pieces - 1)):
+                yield b.index(whole), b.first_lanes(remainder, self.lanes)
+
+    def _visit(
+        self,
+        sweep: Sweep,
+        known: Known,
+        point: _Point,
+        accumulators: Sequence[Variable],
+        running: dict[Total, Variable],
+    ) -> None:
+        """Do a sweep's work for one vector. All loads come before any store, which may overwrite them."""
+        scatters = self.nest.scatters
+        roots = [*sweep.values(), *sweep.kept, *(x for s in scatters for x in (s.value, s.jump.index))]
+        self._compute(roots, known, point)
+        for reduction, accumulator in zip(sweep.reductions.values(), accumulators):
+            self._accumulate(reduction.combine, accumulator, known[reduction.value], point)
+        for total in sweep.totals:
+            if total in running:
+                self._accumulate(total.combine, running[total], known[total.value], point)
+            elif total in self.schedule.carried:
+                accumulator = self.carried[total, cast(int, point.coordinates[self.schedule.last].known)]
+                self._accumulate(total.combine, accumulator, known[total.value], point)
+            else:
+                self._add_to_partial(total, known[total.value].splat(self.lanes), point)
+        for store in sweep.stores:
+            self._store(store, known[store.value].splat(self.lanes), point)
+        for expression in sweep.kept:
+            self._kept_at(expression, point).store(known[expression].splat(self.lanes))
+        for scatter in scatters:
+            pointer = self._pointer(scatter.base, point) + self._jump(scatter.jump, known)
+            stride = scatter.base.strides[-1]
+            added = pointer.load(self.lanes, point.mask, stride) + known[scatter.value]
+            pointer.store(added, point.mask, stride)
+
+    def _hoist(self, known: Known, point: _Point, sweeps_done: int) -> None:
+        """Compute what the inner loops need and cannot change."""
+        analysis, bound = self.analysis, point.coordinates.keys()
+
+        def ready(expression: Expression) -> bool:
+            return analysis.axes[expression] <= bound and analysis.sweep[expression] <= sweeps_done
+
+        needed = (part for x in analysis.expressions if not ready(x) for part in analysis.parts(x))
+        self._compute([part for part in needed if ready(part) and part.op != "constant"], known, point)
+
+    def _compute(self, roots: Sequence[Expression], known: Known, point: _Point) -> list[Value]:
+        """Evaluate `roots`, starting from what is known, and add them to it."""
+        cut: dict[Expression, Expression] = {}
+
+        def is_leaf(expression: Expression) -> bool:
+            return expression.op == "input" or expression in known or expression in self.saved
+
+        for expression in in_order(roots, lambda x: () if is_leaf(x) else x.operands):
+            if is_leaf(expression):
+                cut[expression] = input_(expression, expression.dtype)
+                if expression not in known:
+                    known[expression] = self._load(expression, known, point)
+            else:
+                operands = tuple(cut[operand] for operand in expression.operands)
+                cut[expression] = make(expression.op, operands, expression.dtype, expression.value)
+        values = evaluate(self.b, [cut[x] for x in roots], lambda leaf: known[cast(Expression, leaf.value)])
+        known.update(zip(roots, values))
+        return list(values)
+
+    def _load(self, expression: Expression, known: Known, point: _Point) -> Value:
+        lanes = self.lanes if self.schedule.last in self.analysis.axes[expression] else 1
+        mask = point.mask if lanes > 1 else None
+        match self.analysis.source(expression):
+            case _ if expression in self.saved:
+                return self._kept_at(expression, point).load(lanes)
+            case Access() as access:
+                if access in self.schedule.prefetched:
+                    self._prefetch(self._pointer(access, point), access.dtype.itemsize)
+                return self._pointer(access, point).load(lanes, mask, access.strides[-1])
+            case Position(strides, offset, dtype):
+                steps = self.b.vector([lane * strides[-1] for lane in range(lanes)], dtype.name)
+                return steps + (self._offset(strides, point) + offset).to(dtype.name)
+            case Lookup(base, jump):
+                self._compute([jump.index], known, point)
+                pointer, distance = self._pointer(base, point), self._jump(jump, known)
+                if distance.lanes == 1:
+                    return (pointer + distance).load(lanes, mask, base.strides[-1])
+                steps = self.b.vector([lane * base.strides[-1] for lane in range(lanes)], "int64")
+                return pointer.gather(distance + steps, mask)
+        raise AssertionError("a row reduction was used before its sweep")
+
+    def _prefetch(self, vector: Pointer, itemsize: int) -> None:
+        for ahead in range(_PREFETCH_AHEAD, _PREFETCH_AHEAD + self.lanes * itemsize, CACHE_LINE):
+            (vector + ahead // itemsize).prefetch()
+
+    def _jump(self, jump: Jump, known: Known) -> Value:
+        return self.b.minimum(self.b.maximum(known[jump.index], 0), jump.limit - 1) * jump.stride
+
+    def _offset(self, strides: Sequence[int], point: _Point) -> Value:
+        axes = sorted(point.coordinates)
+        return self.b.offset([point.coordinates[axis] for axis in axes], [strides[axis] for axis in axes])
+
+    def _pointer(self, access: Access, point: _Point) -> Pointer:
+        return self.pointers[access.slot] + access.offset + self._offset(access.strides, point)
+
+    def _kept_at(self, expression: Expression, point: _Point) -> Pointer:
+        assert point.place is not None
+        return self.kept[expression] + point.place * self.lanes
+
+    def _store(self, store: Store, value: Value, point: _Point) -> None:
+        pointer = self._pointer(store.target, point)
+        if store not in self.schedule.streamed or point.mask is not None:
+            pointer.store(value, point.mask, store.target.strides[-1])
+            return
+        lanes = self.b.target.vector_bytes // store.target.dtype.itemsize
+        aligned = (_address(pointer) & (self.b.target.vector_bytes - 1)).equals(0)
+        for streams in self.b.branches(aligned & self.may_stream[store]):
+            if not streams:
+                pointer.store(value)
+            for first in range(0, self.lanes * streams, lanes):
+                (pointer + first).stream(self.b.shuffle(value, value, range(first, first + lanes)))
+
+    def _accumulator(self, combine: Combine, dtype: np.dtype, terms: int) -> Variable:
+        wide = self.schedule.accumulator_dtype(combine, dtype, terms)
+        return self.b.variable(_identity(self.b, combine, wide.name, self.lanes))
+
+    def _accumulate(self, combine: Combine, accumulator: Variable, value: Value, point: _Point) -> None:
+        combined = _combine(self.b, combine, accumulator.value, value.to(accumulator.value.dtype))
+        if point.mask is not None:
+            combined = self.b.select(point.mask, combined, accumulator.value)
+        accumulator.value = combined
+
+    def _across_lanes(self, combine: Combine, vector: Value) -> Value:
+        return self.b.reduce(vector, functools.partial(_combine, self.b, combine))
+
+    def _add_to_partial(self, total: Total, value: Value, point: _Point) -> None:
+        pointer = self.partials[total] + self._offset(total.target.strides, point)
+        so_far = pointer.load(value.lanes, point.mask)
+        pointer.store(_combine(self.b, total.combine, so_far, value.to(pointer.dtype)), point.mask)
+
+
+def _address(pointer: Pointer) -> Value:
+    return pointer.builder.pure(f"ptrtoint {pointer.address} to i64", "int64")
+
+
+def _finish_totals(b: Builder, schedule: NestSchedule, pointers: Sequence[Pointer]) -> None:
+    totals = schedule.nest.totals
+    for total, partials in zip(totals, pointers[len(pointers) - len(totals) :]):
+        size, room = schedule.total_size(total), schedule.partial_size(total)
+        for position, mask in b.chunks(0, size, schedule.lanes if size > 1 else 1):
+            result = b.variable((partials + position).load(schedule.lanes if size > 1 else 1))
+            for task in b.loop(1, schedule.tasks):
+                share = (partials + (task * room + position)).load(result.value.lanes)
+                result.value = _combine(b, total.combine, result.value, share)
+            (pointers[total.target.slot] + position).store(result.value.to(total.target.dtype.name), mask)
+
+
+def _combine(b: Builder, combine: Combine, left: Value, right: Value) -> Value:
+    dtype = np.dtype(left.dtype)
+    operands = {input_(0, dtype): left, input_(1, dtype): right.splat(left.lanes)}
+    return evaluate(b, [call(_OPERATIONS[combine], *operands)], operands.__getitem__)[0]
+
+
+def _identity(b: Builder, combine: Combine, dtype: str, lanes: int) -> Value:
+    if combine in ("sum", "prod"):
+        return b.constant(int(combine == "prod"), dtype, lanes)
+    lowest, highest = -math.inf, math.inf
+    if np.dtype(dtype).kind != "f":
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return b.constant(lowest if combine == "max" else highest, dtype, lanes)

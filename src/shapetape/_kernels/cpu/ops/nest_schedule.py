@@ -1,0 +1,196 @@
+"""How a loop nest runs on a CPU: its lanes, its tasks, and what each sweep over a row does.
+
+Lanes always run along the last axis. A task takes a run of *units* and sweeps each one:
+
+- a nest without rows: a unit is the last axis, or a piece of it if there are few other positions;
+- rows that span the last axis: a unit is a row;
+- rows that do not: a unit is one vector of rows, side by side.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shapetape._kernels.cpu.llvm.builder import ceil_div, round_up
+from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.specs.access import Access, Store
+from shapetape._kernels.specs.expression import Expression
+from shapetape._kernels.specs.nest import Combine, LoopNest, RowReduction, Total
+from shapetape._kernels.specs.nest_analysis import COSTLY, NestAnalysis, accesses, in_order, moving_axes
+
+_COSTLY_INSTRUCTIONS = 16
+# A float32 accumulator that takes more terms than this is widened to float64.
+SHORT_SUM = 256
+# Longer rows recompute a costly value in each sweep, as its copy would not stay in the cache.
+_LONGEST_KEPT_ROW = 1 << 16
+# A nest that touches more than this cannot leave its results in the cache anyway.
+_STREAMING_BYTES = 24 << 20
+# Registers side by side hide each other's latency, but take longer to compile.
+_WORTH_UNROLLING, _WORTH_UNROLLING_MORE = 1 << 14, 1 << 19
+
+
+@dataclass
+class Sweep:
+    """One visit to each position of a unit. `kept` values are saved for later sweeps."""
+
+    reductions: dict[Expression, RowReduction] = field(default_factory=dict)
+    stores: list[Store] = field(default_factory=list)
+    totals: list[Total] = field(default_factory=list)
+    kept: list[Expression] = field(default_factory=list)
+
+    def values(self) -> list[Expression]:
+        works: list[RowReduction | Store | Total] = [*self.reductions.values(), *self.stores, *self.totals]
+        return [work.value for work in works]
+
+
+class NestSchedule:
+    """Every decision about one nest on one target. The emitter only follows them."""
+
+    def __init__(self, nest: LoopNest, target: Target):
+        self.nest = nest
+        self.analysis = NestAnalysis(nest)
+        self.last = len(nest.shape) - 1
+        self.width = nest.shape[-1]
+        self.side_by_side = bool(nest.row_axes) and self.last not in nest.row_axes
+        self.unit_axes = [axis for axis in range(self.last) if axis not in nest.row_axes]
+        self.swept_axes = [axis for axis in nest.row_axes if axis != self.last]
+        self.lanes = self._choose_lanes(target)
+        self.vectors = ceil_div(self.width, self.lanes)
+        self.lines = math.prod(nest.shape[axis] for axis in self.swept_axes)
+        self.vectors_per_row = self.lines * (1 if self.side_by_side else self.vectors)
+        self._divide(target)
+        self.row_stores = [store for store in nest.stores if self._once_per_row(store)]
+        self.sweeps = self._arrange_sweeps()
+        self.carried = self._choose_carried()
+        from_memory = self._sweeps_past_the_cache()
+        self.streamed = self._choose_streamed(target) if from_memory else set()
+        self.prefetched = self._choose_prefetched() if from_memory else set()
+
+    def accumulator_dtype(self, combine: Combine, dtype: np.dtype, terms: int) -> np.dtype:
+        """The type in which `terms` values of `dtype` are combined."""
+        widen = combine == "sum" and dtype == np.float32 and terms > SHORT_SUM
+        return np.dtype(np.float64) if widen else dtype
+
+    def total_size(self, total: Total) -> int:
+        """How many elements a total has."""
+        return math.prod(self.nest.shape[axis] for axis in moving_axes(total.target.strides))
+
+    def partial_size(self, total: Total) -> int:
+        """The room for one task's share of a total: whole vectors, and no cache line in common."""
+        return round_up(self.total_size(total), max(self.lanes, 16))
+
+    def partial_dtype(self, total: Total) -> np.dtype:
+        """The type of one task's share of a total."""
+        kept = moving_axes(total.target.strides)
+        terms = math.prod(self.nest.shape) // self.total_size(total)
+        if kept <= {self.last} and self.pieces == 1:
+            terms = ceil_div(terms, self.tasks)
+        return self.accumulator_dtype(total.combine, total.target.dtype, terms)
+
+    def _choose_lanes(self, target: Target) -> int:
+        for scatter in self.nest.scatters:
+            if self.last in self.analysis.axes[scatter.jump.index] or not scatter.base.strides[-1]:
+                return 1  # Lanes could collide.
+        doubles = any(
+            expression.dtype == np.float64 and self.last in axes
+            for expression, axes in self.analysis.axes.items()
+        )
+        lanes = target.lanes("float64" if doubles else "float32")
+        size, has_polynomial = (
+            math.prod(self.nest.shape),
+            any(x.op in COSTLY for x in self.analysis.expressions),
+        )
+        if size >= _WORTH_UNROLLING and self.width >= 2 * lanes:
+            lanes *= 4 if has_polynomial and size >= _WORTH_UNROLLING_MORE and self.width >= 32 * lanes else 2
+        return min(lanes, 1 << (self.width - 1).bit_length())
+
+    def _divide(self, target: Target) -> None:
+        nest = self.nest
+        outer = math.prod(nest.shape[axis] for axis in self.unit_axes)
+        instructions = 3 * len(accesses(nest)) + sum(
+            _COSTLY_INSTRUCTIONS if expression.op in COSTLY else 1 for expression in self.analysis.expressions
+        )
+        limit = outer if self.last in nest.row_axes else outer * self.vectors
+        for total in nest.totals:  # Each task has a copy of every total, to fill and to add up.
+            limit = min(limit, max(1, math.prod(nest.shape) // (4 * self.total_size(total))))
+        cost = instructions * outer * self.lines * self.vectors * ceil_div(self.lanes, target.lanes())
+        self.tasks = 1 if nest.scatters else target.tasks(cost, limit)
+        self.pieces = 1
+        if self.side_by_side:
+            self.pieces = self.vectors
+        elif not nest.row_axes and outer < 4 * self.tasks:
+            self.pieces = min(self.vectors, self.tasks // math.gcd(self.tasks, outer))
+        self.units = outer * self.pieces
+
+    def _once_per_row(self, store: Store) -> bool:
+        rows = self.nest.row_axes
+        return bool(rows) and not any(store.target.strides[axis] for axis in rows)
+
+    def _arrange_sweeps(self) -> list[Sweep]:
+        analysis = self.analysis
+        sweeps = [Sweep() for _ in range(max(analysis.sweep.values()) + 1)]
+        for expression in analysis.expressions:
+            source = analysis.source(expression)
+            if isinstance(source, RowReduction):
+                sweeps[analysis.sweep[source.value]].reductions[expression] = source
+        for store in self.nest.stores:
+            if store not in self.row_stores:
+                sweeps[analysis.sweep[store.value]].stores.append(store)
+        for total in self.nest.totals:
+            sweeps[analysis.sweep[total.value]].totals.append(total)
+        if not sweeps[-1].values() and not self.nest.scatters:
+            sweeps.pop()
+        if self.vectors_per_row * self.lanes <= _LONGEST_KEPT_ROW:
+            self._keep_costly_values(sweeps)
+        return sweeps
+
+    def _keep_costly_values(self, sweeps: list[Sweep]) -> None:
+        first_computed: dict[Expression, Sweep] = {}
+
+        def recomputed_parts(expression: Expression) -> tuple[Expression, ...]:
+            along_row = self.analysis.axes[expression].intersection(self.nest.row_axes)
+            return self.analysis.parts(expression) if along_row and expression not in first_computed else ()
+
+        for sweep in sweeps:
+            for expression in in_order(sweep.values(), recomputed_parts):
+                if expression.op in COSTLY and self.analysis.axes[expression] & set(self.nest.row_axes):
+                    first = first_computed.setdefault(expression, sweep)
+                    if first is not sweep and expression not in first.kept:
+                        first.kept.append(expression)
+
+    def _choose_carried(self) -> list[Total]:
+        """The totals of a narrow last axis, such as channels, that stay in registers from unit to unit."""
+        if self.vectors > 2 or self.pieces * self.lines > 1 or self.side_by_side:
+            return []
+        return [total for total in self.nest.totals if moving_axes(total.target.strides) == {self.last}]
+
+    def _sweeps_past_the_cache(self) -> bool:
+        footprint = sum(
+            math.prod(self.nest.shape[axis] for axis in moving_axes(access.strides)) * access.dtype.itemsize
+            for access in set(accesses(self.nest))
+        )
+        return footprint >= _STREAMING_BYTES and not self.side_by_side and self.vectors >= 16
+
+    def _choose_prefetched(self) -> set[Access]:
+        """The loads that run straight through memory. With a slice, the gaps would be fetched too."""
+        shape = self.nest.shape
+        dense = {axis: math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape) if size > 1}
+        return {
+            source
+            for source in self.nest.sources
+            if isinstance(source, Access) and all(source.strides[axis] == dense[axis] for axis in dense)
+        }
+
+    def _choose_streamed(self, target: Target) -> set[Store]:
+        """The stores that bypass the cache, which saves reading the lines that they replace."""
+        touched = accesses(self.nest)
+        return {
+            store
+            for store in self.nest.stores
+            if store.target.strides[-1] == 1
+            and store.target.dtype.itemsize * self.lanes >= target.vector_bytes
+            and sum(access.slot == store.target.slot for access in touched) == 1
+        }

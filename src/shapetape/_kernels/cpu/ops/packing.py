@@ -1,0 +1,79 @@
+"""Copying a block of a strided matrix into the dense rows that a register tile reads."""
+
+from __future__ import annotations
+
+from shapetape._kernels.cpu.llvm.builder import Builder
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.ops.tile import Matrix
+from shapetape._kernels.cpu.target import ITEM_SIZE
+
+# Shuffles are cheap only within groups of this many bytes.
+_GROUP_BYTES = 16
+# Reading more rows at once than the cache has ways would evict them, if their stride is a power of two.
+_WIDEST_TRANSPOSE_BYTES = 32
+
+
+def transposes(strides: tuple[int, int], fewest_rows: int, dtype: str) -> bool:
+    """Whether `pack` can use shuffles for blocks with these strides, instead of gathering elements."""
+    return strides[0] == 1 and strides[1] not in (0, 1) and fewest_rows * ITEM_SIZE[dtype] >= _GROUP_BYTES
+
+
+def pack(
+    source: Pointer, strides: tuple[int, int], rows: Index, columns: Index, into: Matrix, fewest_rows: int
+) -> None:
+    """Copy a block, which has at least `fewest_rows` rows. Each row is filled up to whole vectors."""
+    b = source.builder
+    if transposes(strides, fewest_rows, source.dtype):
+        numbers = map(b.index, (strides[1], into.stride, rows, columns))
+        b.subroutine("transpose", _transpose, source, into.start, *numbers)
+        return
+    lanes = b.target.lanes(source.dtype)
+    for row in b.loop(0, rows):
+        for column, mask in b.chunks(0, columns, lanes):
+            vector = (source + row * strides[0] + column * strides[1]).load(lanes, mask, strides[1])
+            into.at(row, column).start.store(vector)
+
+
+def pack_panels(source: Pointer, stride: int, rows: Index, columns: Value, into: Matrix, width: int) -> None:
+    """Cut dense rows into panels of `width` columns, reading in the order of memory.
+
+    Panel `p` becomes row `p` of `into`, with its own rows end to end.
+    """
+    b = source.builder
+    lanes, whole = b.target.lanes(source.dtype), columns // width
+    for row in b.loop(0, rows):
+        start, place = source + row * stride, into.at(0, row * width)
+        for panel in b.loop(0, whole):
+            for column in range(0, width, lanes):
+                place.at(panel, column).start.store((start + panel * width + column).load(lanes))
+
+
+def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Value) -> None:
+    """Column `c` of the block lies along memory, `c * stride` past `source`."""
+    stride, into_stride, rows, columns = numbers
+    lanes, group = b.target.lanes(source.dtype), _GROUP_BYTES // ITEM_SIZE[source.dtype]
+    width = min(lanes, _WIDEST_TRANSPOSE_BYTES // ITEM_SIZE[source.dtype])
+    for first in b.loop(0, (columns + (lanes - 1)) // lanes * lanes, width):
+        # Past the edges, the last column is repeated and the last rows are done twice.
+        lines = [source + b.minimum(first + column, columns - 1) * stride for column in range(width)]
+        for position in b.loop(0, rows, group):
+            row = b.minimum(position, rows - group)
+            parts = [(line + row).load(group) for line in lines]
+            if width > group:
+                parts = [b.shuffle(low, high, range(width)) for low, high in zip(parts, parts[group:])]
+            for _ in range(group.bit_length() - 1):
+                pairs = zip(parts, parts[group // 2 :])
+                parts = [_interleave(*pair, group, half) for pair in pairs for half in (0, 1)]
+            for offset, part in enumerate(parts):
+                (into + first + row * into_stride + into_stride * offset).store(part)
+
+
+def _interleave(one: Value, other: Value, group: int, half: int) -> Value:
+    """Alternate the elements in one half of each group."""
+    picks = [
+        start + half * group // 2 + lane // 2 + lane % 2 * one.lanes
+        for start in range(0, one.lanes, group)
+        for lane in range(group)
+    ]
+    return one.builder.shuffle(one, other, picks)

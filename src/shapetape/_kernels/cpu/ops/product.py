@@ -1,0 +1,248 @@
+"""The CPU kernel of a matrix product. `ProductSchedule` says how the loops are arranged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
+from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, round_up
+from shapetape._kernels.cpu.llvm.expressions import run_epilogue
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.ops.packing import pack, pack_panels
+from shapetape._kernels.cpu.ops.product_dots import dot_stage, suits_dots
+from shapetape._kernels.cpu.ops.product_schedule import ProductSchedule, epilogue_accesses
+from shapetape._kernels.cpu.ops.tile import Matrix, TileShape, multiply_tile
+from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.specs.access import Access, Epilogue, Store
+from shapetape._kernels.specs.product import MatrixProduct
+
+Strides = tuple[int, ...]
+
+
+def product_kernel(product: MatrixProduct, target: Target) -> Kernel:
+    """Schedule `product`. The kernel has a buffer for each slot."""
+    buffers = buffer_dtypes([product.left, product.right], product.epilogue)
+    simple = _simplified(product)
+    if suits_dots(simple, target):
+        return Kernel(product, target, buffers, (dot_stage(simple, target),))
+    schedule = ProductSchedule(simple, target)
+    stage = Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, pointers).emit(task))
+    if schedule.depth_parts == 1:
+        return Kernel(product, target, buffers, (stage,))
+    shares = schedule.dtype, schedule.depth_parts * simple.rows * schedule.padded(simple.columns)
+    return Kernel(product, target, buffers, (stage, _adding_shares(schedule)), (shares,))
+
+
+def _share(schedule: ProductSchedule, pointers: Sequence[Pointer], part: Index, row: Value) -> Pointer:
+    """Where one part of the depth leaves its sums for a row."""
+    return pointers[-1] + (row + part * schedule.product.rows) * schedule.padded(schedule.product.columns)
+
+
+def _adding_shares(schedule: ProductSchedule) -> Stage:
+    """Add up the parts of the depth, always in one order, and run the epilogue."""
+    product, lanes = schedule.product, schedule.lanes
+    cost = 4 * (schedule.depth_parts + len(epilogue_accesses(product)))
+    tasks = schedule.target.tasks(cost * product.rows * product.columns / lanes, product.rows)
+
+    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+        for row in b.loop(*b.share(task, tasks, product.rows)):
+            for column, mask in b.chunks(0, product.columns, lanes):
+                total = b.variable((_share(schedule, pointers, 0, row) + column).load(lanes))
+                for part in b.loop(1, schedule.depth_parts):
+                    total.value += (_share(schedule, pointers, part, row) + column).load(lanes)
+                run_epilogue(product.epilogue, pointers, [row, column], total.value, mask)
+
+    return Stage(tasks, emit)
+
+
+def _restrided(access: Access, change: Callable[[Strides], Strides]) -> Access:
+    return replace(access, strides=change(access.strides))
+
+
+def _restrided_epilogue(epilogue: Epilogue, change: Callable[[Strides], Strides]) -> Epilogue:
+    stores = (Store(_restrided(store.target, change), store.value) for store in epilogue.stores)
+    return Epilogue(tuple(_restrided(load, change) for load in epilogue.loads), tuple(stores))
+
+
+def _simplified(product: MatrixProduct) -> MatrixProduct:
+    """The same product with a shared right operand's batch among the rows, and a lone column as a row."""
+    while product.batch and (product.batch[-1] == 1 or not product.right.strides[-3]):
+        size, rows = product.batch[-1], product.rows
+        by_rows = [product.left, *epilogue_accesses(product)]
+        if size > 1 and rows > 1 and any(x.strides[-3] != rows * x.strides[-2] for x in by_rows):
+            break
+
+        def merge(strides: Strides, kept: int = -3 if rows == 1 else -2) -> Strides:
+            return (*strides[:-3], strides[kept], strides[-1])
+
+        left, right = _restrided(product.left, merge), _restrided(product.right, lambda s: s[:-3] + s[-2:])
+        epilogue = _restrided_epilogue(product.epilogue, merge)
+        product = MatrixProduct(
+            product.batch[:-1], size * rows, product.columns, product.depth, left, right, epilogue
+        )
+    if product.columns == 1:
+
+        def swap(strides: Strides) -> Strides:
+            return (*strides[:-2], strides[-1], strides[-2])
+
+        left, right = _restrided(product.right, swap), _restrided(product.left, swap)
+        epilogue = _restrided_epilogue(product.epilogue, swap)
+        product = MatrixProduct(product.batch, 1, product.rows, product.depth, left, right, epilogue)
+    if product.depth == 1:
+        product = replace(product, left=_restrided(product.left, lambda strides: (*strides[:-1], 1)))
+    return product
+
+
+class _Task:
+    """Emits the code of one task. A method for each level of the loops sets where that level stands."""
+
+    def __init__(self, b: Builder, schedule: ProductSchedule, pointers: Sequence[Pointer]):
+        self.b, self.schedule, self.pointers = b, schedule, pointers
+        self.product, self.tile = schedule.product, schedule.tile
+        self.sliced = schedule.slice_depth * schedule.depth_parts < self.product.depth
+        blocks = ceil_div(schedule.unit_columns, schedule.block_columns)
+        # Sums wait here for the epilogue: one strip's, or the whole unit's if the depth is sliced.
+        self.sums = self._scratch(
+            blocks * schedule.unit_rows if self.sliced else self.tile.rows, schedule.block_columns
+        )
+        if schedule.packs_left:
+            self.left_copy = self._scratch(schedule.unit_rows, schedule.slice_depth)
+        if schedule.packs_right:
+            self.panels = self._scratch(
+                schedule.block_columns // self.tile.columns, schedule.slice_depth * self.tile.columns
+            )
+
+    def _scratch(self, rows: int, length: int) -> Matrix:
+        stride = self.schedule.padded(length)
+        return Matrix(self.b.scratch(self.schedule.dtype, rows * stride), stride)
+
+    def _element(self, access: Access, row: Value, column: Value) -> Pointer:
+        offset = self.b.offset([*self.batch, row, column], access.strides)
+        return self.pointers[access.slot] + access.offset + offset
+
+    def emit(self, task: Value) -> None:
+        b, schedule, product = self.b, self.schedule, self.product
+        one_each, grid = schedule.tasks == schedule.units, [schedule.row_parts, schedule.column_parts]
+        for unit in [task] if one_each else b.loop(*b.share(task, schedule.tasks, schedule.units)):
+            *self.batch, self.part, cell = b.unravel(
+                unit, [*product.batch, schedule.depth_parts, math.prod(grid)]
+            )
+            # A thread's run of units keeps to one part of the larger operand.
+            down, across = (
+                b.unravel(cell, grid)
+                if product.rows >= product.columns
+                else b.unravel(cell, grid[::-1])[::-1]
+            )
+            self.top, self.bottom = b.share(down, schedule.row_parts, product.rows, self.tile.rows)
+            first, last = b.share(across, schedule.column_parts, product.columns, self.tile.columns)
+            start, stop = b.share(self.part, schedule.depth_parts, product.depth, schedule.slice_depth)
+            for near in b.loop(start, stop, schedule.slice_depth) if self.sliced else [start]:
+                self.near = near
+                self.adding = self.near > start if self.sliced else b.constant(False, "bool")
+                self.finishing = (
+                    self.near + schedule.slice_depth >= stop if self.sliced else b.constant(True, "bool")
+                )
+                self._slice(first, last)
+
+    def _strip_start(self, row: Value) -> Value:
+        """The last strip overlaps the one before, and so needs no code of its own."""
+        rows = self.product.rows
+        return self.b.minimum(row, rows - self.tile.rows) if rows % self.tile.rows else row
+
+    def _slice(self, first: Value, last: Value) -> None:
+        b, schedule, product = self.b, self.schedule, self.product
+        self.depth = b.minimum(product.depth - self.near, schedule.slice_depth)
+        top = self._strip_start(self.top)
+        left = Matrix(self._element(product.left, top, self.near), product.left.strides[-2])
+        if schedule.packs_left:
+            strides = product.left.strides[-2], product.left.strides[-1]
+            pack(left.start, strides, self.bottom - top, self.depth, self.left_copy, self.tile.rows)
+            left = self.left_copy
+        for column in b.loop(first, last, schedule.block_columns):
+            self.first, self.columns = column, b.minimum(last - column, schedule.block_columns)
+            right = self._element(product.right, self.near, self.first)
+            if schedule.packs_right:
+                self._pack_right(right)
+            for row in b.loop(self.top, self.bottom, self.tile.rows):
+                sums = self.sums
+                if self.sliced:
+                    sums = sums.at(
+                        (self.first - first) // schedule.block_columns * schedule.unit_rows + row - self.top
+                    )
+                self._strip(row, left.at(self._strip_start(row) - top), right, sums)
+
+    def _pack_right(self, right: Pointer) -> None:
+        b, width = self.b, self.tile.columns
+        strides = self.product.right.strides[-2], self.product.right.strides[-1]
+        done = b.index(0)
+        if strides[1] == 1:
+            pack_panels(right, strides[0], self.depth, self.columns, self.panels, width)
+            if not self.product.columns % width:
+                return
+            done = self.columns // width * width
+        shallowest = (self.product.depth - 1) % self.schedule.slice_depth + 1
+        for column in b.loop(done, self.columns, width):
+            panel = Matrix(self.panels.at(column // width).start, width)
+            columns = b.minimum(self.columns - column, width)
+            pack(right + column * strides[1], strides, self.depth, columns, panel, shallowest)
+
+    def _strip(self, row: Value, left: Matrix, right: Pointer, sums: Matrix) -> None:
+        b, schedule, product, width = self.b, self.schedule, self.product, self.tile.columns
+
+        def multiply(column: Value, columns: int) -> None:
+            panel = Matrix(right + column, product.right.strides[-2])
+            if schedule.packs_right:
+                panel = Matrix(self.panels.at(column // width).start, width)
+                columns = round_up(columns, schedule.lanes)
+            shape = TileShape(self.tile.rows, columns)
+            multiply_tile(shape, self.depth, left, panel, sums.at(0, column), self.adding)
+
+        rest = product.columns % width
+        whole = self.columns // width * width if rest else self.columns
+        for column in b.loop(0, whole, width):
+            with b.when(self.finishing):
+                for access in schedule.prefetched:
+                    self._prefetch(access, row, column)
+            multiply(column, width)
+        if rest:
+            with b.when(whole < self.columns):
+                multiply(whole, rest)
+        with b.when(self.finishing):
+            self._finish(row, sums)
+
+    def _prefetch(self, access: Access, first_row: Value, column: Value) -> None:
+        """Have a tile's part of the epilogue's memory arrive while the tile is computed."""
+        for row in self.b.loop(first_row, first_row + self.tile.rows):
+            for offset in range(0, self.tile.columns, CACHE_LINE // access.dtype.itemsize):
+                (self._element(access, row, self.first + column) + offset).prefetch(2)
+
+    def _finish(self, first_row: Value, sums: Matrix) -> None:
+        b, product, lanes = self.b, self.product, self.schedule.epilogue_lanes
+        for row in b.loop(first_row, b.minimum(first_row + self.tile.rows, product.rows)):
+            line = sums.at(row - self._strip_start(first_row)).start
+            for column, mask in self._vectors(lanes):
+                result = (line + column).load(lanes, mask)
+                if self.schedule.depth_parts == 1:
+                    run_epilogue(
+                        product.epilogue, self.pointers, [*self.batch, row, self.first + column], result, mask
+                    )
+                else:
+                    (_share(self.schedule, self.pointers, self.part, row) + self.first + column).store(
+                        result, mask
+                    )
+
+    def _vectors(self, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """Like `Builder.chunks` over the block, with a constant mask if only the last block needs one."""
+        b, rest = self.b, self.product.columns % lanes
+        if self.tile.columns % lanes:
+            yield from b.chunks(0, self.columns, lanes)
+            return
+        whole = self.columns // lanes * lanes if rest else self.columns
+        for column in b.loop(0, whole, lanes):
+            yield column, None
+        if rest:
+            with b.when(whole < self.columns):
+                yield whole, b.first_lanes(rest, lanes)

@@ -1,0 +1,143 @@
+"""How a matrix product is cut up for registers, caches and threads.
+
+The result is divided into *units*, of which each task takes a run. If the result is small beside the
+operands, the depth is divided instead. Within a unit, from the outside in:
+
+- a slice of the depth;
+- a *block* of the right operand, copied into *panels* as wide as a tile, that stays in the second cache;
+- a *strip* of the left operand as high as a tile, that stays in the first cache while it meets each panel.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
+from shapetape._kernels.cpu.llvm.expressions import interleaving
+from shapetape._kernels.cpu.ops.tile import choose_tile, cover_cycles
+from shapetape._kernels.cpu.target import ITEM_SIZE, Target
+from shapetape._kernels.specs.access import Access
+from shapetape._kernels.specs.product import MatrixProduct
+
+# Cycles for each byte that is copied, transposed, or only fetched from a distant cache.
+_COPY, _TRANSPOSE, _FETCH = 0.1, 0.18, 0.03
+# Cycles for each byte of sums that a part of the depth hands to another thread. If the depth is the outer
+# axis of both operands, most of that comes back: each thread reads just the rows that it made earlier.
+_EXCHANGE, _NET_EXCHANGE = 0.6, 0.1
+# Cycles until memory streams at full speed after a jump.
+_JUMP = 200
+# Cycles that two threads lose over the cache lines where their parts of a written row meet.
+_BORDER = 100
+# The bytes of a strip's row at most, when the strip is read in place and when it is a copy.
+_DEEPEST_BYTES, _DEEPEST_COPY_BYTES = 2048, 1024
+# A right operand that is used just once is read in place, this many rows at a time.
+_STREAMED_ROWS = 8
+# Bounds on a unit, and so on the scratch for its sums.
+_TALLEST_UNIT, _WIDEST_UNIT, _SHALLOWEST_UNIT = 1024, 1024, 64
+# How much of its last task a thread typically finishes after the others.
+_STRAGGLE = 0.06
+
+
+def epilogue_accesses(product: MatrixProduct) -> list[Access]:
+    """What the epilogue reads and writes."""
+    return [*product.epilogue.loads, *(store.target for store in product.epilogue.stores)]
+
+
+class _Parts(NamedTuple):
+    """Into how many parts each axis is cut."""
+
+    depth: int
+    rows: int
+    columns: int
+
+
+class ProductSchedule:
+    """Every decision about one product on one target. The emitter only follows them."""
+
+    def __init__(self, product: MatrixProduct, target: Target):
+        self.product, self.target = product, target
+        self.dtype = product.left.dtype.name
+        self.item, self.lanes = ITEM_SIZE[self.dtype], target.lanes(self.dtype)
+        self.tile = choose_tile(target, self.dtype, product.rows, product.columns)
+        right_stride, dense_rows = product.right.strides[-2], product.right.strides[-1] == 1
+        small = product.depth * max(abs(right_stride), product.columns) * self.item <= target.l1_bytes // 2
+        self.streams = dense_rows and not small and product.rows <= 2 * self.tile.rows
+        self.packs_right = not (self.streams or (dense_rows and small))
+        self.packs_left = product.left.strides[-1] != 1
+        parts, most_tasks = self._divide()
+        _, self.row_parts, self.column_parts = parts
+        self.unit_rows, self.unit_columns = self._unit(parts)
+        self.slice_depth, self.block_columns = self._block(ceil_div(product.depth, parts.depth))
+        self.depth_parts = min(parts.depth, ceil_div(product.depth, self.slice_depth))
+        self.units = math.prod(product.batch) * self.depth_parts * self.row_parts * self.column_parts
+        self.tasks = self.units if most_tasks > 1 and not product.batch else min(self.units, most_tasks)
+        # The epilogue's memory is asked for a tile at a time, or the processor would wait for a strip's.
+        large = product.rows * product.columns * self.item > target.l1_bytes and self.depth_parts == 1
+        accesses = dict.fromkeys(epilogue_accesses(product) if large else ())
+        self.prefetched = [access for access in accesses if access.strides[-2] and access.strides[-1] == 1]
+        self.epilogue_lanes = self.lanes * interleaving(product.epilogue, product.columns // self.lanes)
+
+    def padded(self, length: int) -> int:
+        """A stride for rows of `length` that is an odd number of cache lines, so that they use every set."""
+        line = CACHE_LINE // self.item
+        return (ceil_div(length, line) | 1) * line
+
+    def _unit(self, parts: _Parts) -> tuple[int, int]:
+        """The rows and columns of the largest unit, in whole tiles."""
+        rows, columns = self.product.rows, self.product.columns
+        return (
+            ceil_div(rows, self.tile.rows * parts.rows) * self.tile.rows,
+            ceil_div(columns, self.tile.columns * parts.columns) * self.tile.columns,
+        )
+
+    def _unit_cycles(self, parts: _Parts) -> float:
+        product = self.product
+        rows, columns = map(min, self._unit(parts), (product.rows, product.columns))
+        left = _TRANSPOSE if self.packs_left else _FETCH
+        right = _FETCH if not self.packs_right else _COPY if product.right.strides[-1] == 1 else _TRANSPOSE
+        step = (
+            cover_cycles(self.tile, self.lanes, rows, columns) + (rows * left + columns * right) * self.item
+        )
+        if self.streams and parts.columns > 1:
+            step += _JUMP
+        rate = _NET_EXCHANGE if self.packs_left and product.right.strides[-1] == 1 else _EXCHANGE
+        exchange = rows * columns * self.item * rate if parts.depth > 1 else 0
+        borders = rows * len(product.epilogue.stores) * _BORDER if parts.columns > 1 else 0
+        return step * product.depth / parts.depth + exchange + borders
+
+    def _divide(self) -> tuple[_Parts, int]:
+        """The parts, and the most tasks worth making. Small units balance better, but copy more."""
+        product, target, batch = self.product, self.target, math.prod(self.product.batch)
+        strips, panels = ceil_div(product.rows, self.tile.rows), ceil_div(product.columns, self.tile.columns)
+        layers = 1 if product.batch else max(1, product.depth // _SHALLOWEST_UNIT)
+        most_tasks = target.tasks(
+            2 * batch * self._unit_cycles(_Parts(1, 1, 1)), batch * strips * panels * layers
+        )
+        threads = min(target.threads, most_tasks)
+        widest = target.l1_bytes // self.item if self.streams else _WIDEST_UNIT
+        least = _Parts(1, ceil_div(product.rows, _TALLEST_UNIT), ceil_div(product.columns, widest))
+        choices = [
+            _Parts(1, least.rows + down, least.columns + across)
+            for down in range(min(strips - least.rows + 1, most_tasks))
+            for across in range(min(panels - least.columns + 1, most_tasks // (down + 1)))
+        ]
+        if least == (1, 1, 1):
+            choices += [_Parts(depth, 1, 1) for depth in range(2, min(layers, most_tasks) + 1)]
+
+        def duration(parts: _Parts) -> float:
+            rounds = ceil_div(batch * math.prod(parts), threads)
+            return (rounds + _STRAGGLE * (threads > 1)) * self._unit_cycles(parts)
+
+        return min(choices, key=duration), most_tasks
+
+    def _block(self, depth: int) -> tuple[int, int]:
+        """The depth of a slice and the width of a block, for a unit of that depth."""
+        if self.streams:
+            return min(depth, _STREAMED_ROWS), self.unit_columns
+        deepest = (_DEEPEST_COPY_BYTES if self.packs_left else _DEEPEST_BYTES) // self.item
+        # A quarter more is better than a second slice, which needs room for all of a unit's sums.
+        slices = 1 if depth <= deepest * 1.25 else ceil_div(depth, deepest)
+        depth, width = min(depth, round_up(ceil_div(depth, slices), self.lanes)), self.tile.columns
+        widest = max(1, self.target.l2_bytes // 2 // (depth * self.item * width)) * width
+        return depth, round_up(ceil_div(self.unit_columns, ceil_div(self.unit_columns, widest)), width)

@@ -1,0 +1,130 @@
+"""What the convolution kernels share: a matrix product whose left operand is read through two tables.
+
+Element `(row, step)` of that operand is `source[rows[row] + steps[step]]`. One table holds the offsets of
+pixels and the other those within a window, so windows are never copied out, and a tile may span lines and
+images: no size leaves it partly idle.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
+from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.ops.tile import Matrix, Tile, TileShape, choose_tile
+from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.specs.convolution import Channels
+
+
+class Panel(NamedTuple):
+    """Up to a tile's width of one group's columns."""
+
+    group: Value
+    column: Value
+    columns: Value
+    # Where the first column stands among the channels of the result, and the first that it reads.
+    channel: Value
+    source_channel: Value
+
+
+class Product(NamedTuple):
+    """The operands of a tile: the left one with its two tables, and a panel packed by steps."""
+
+    source: Pointer
+    rows: Pointer
+    steps: Pointer
+    depth: Value
+    packed: Pointer
+
+
+class Tiling:
+    """The products that a convolution comes to: one for each group, with a column for each output.
+
+    Where each group is a single channel, the groups themselves are the columns (`by_lane`): every lane of a
+    vector then reads its own channel of the source, where otherwise all share one element.
+    """
+
+    def __init__(self, target: Target, channels: Channels, rows: int, dtype: str):
+        self.dtype, self.lanes, self.inputs = dtype, target.lanes(dtype), channels.inputs
+        self.channels = channels.groups * channels.outputs
+        self.by_lane = channels.groups > 1 and channels.inputs == channels.outputs == 1
+        self.groups, self.columns = (
+            (1, channels.groups) if self.by_lane else (channels.groups, channels.outputs)
+        )
+        self.tile = choose_tile(target, dtype, rows, self.columns)
+        self.group_panels = ceil_div(self.columns, self.tile.columns)
+        self.panels = self.groups * self.group_panels
+
+    def panel(self, index: Value) -> Panel:
+        """One of the panels, which are numbered through all groups."""
+        b, width = index.builder, self.tile.columns
+        group, within = b.unravel(index, [self.groups, self.group_panels])
+        column = within * width
+        columns = b.minimum(self.columns - column, width) if self.columns % width else b.index(width)
+        source_channel = column if self.by_lane else group * self.inputs
+        return Panel(group, column, columns, group * self.columns + column, source_channel)
+
+    def shapes(self, panel: Panel) -> Iterator[TileShape]:
+        """Branch on whether `panel` is a narrow last one, and yield the shape of each branch's tiles."""
+        b, rest = panel.columns.builder, self.columns % self.tile.columns
+        narrow = TileShape(self.tile.rows, rest if self.by_lane else round_up(rest, self.lanes))
+        alike = not rest or narrow == self.tile
+        for whole in [True] if alike else b.branches(panel.columns.equals(self.tile.columns)):
+            yield self.tile if whole else narrow
+
+    def multiply(
+        self, panel: Panel, product: Product, rows: Index, result: Matrix, add: Value | bool
+    ) -> None:
+        """Set `rows` rows of `result` to the product, or `add` to them. Whole tiles are written."""
+        b = product.source.builder
+        adding = add if isinstance(add, Value) else b.constant(add, "bool")
+        for shape in self.shapes(panel):
+            key, body = ("windows", shape, self.tile, self.by_lane), functools.partial(self._tiles, shape)
+            b.subroutine(key, body, *product, b.index(rows), result.start, b.index(result.stride), adding)
+
+    def _tiles(self, shape: TileShape, b: Builder, *arguments: Any) -> None:
+        source, rows, steps, depth, packed, count, result, stride, adding = arguments
+        add_step = _add_by_lane if self.by_lane else Tile.add_product
+        for top in b.loop(0, count, shape.rows):
+            tile = Tile(b, self.dtype, shape)
+            starts = [source + (rows + top + row).load() for row in range(shape.rows)]
+            for step in b.loop(0, depth):
+                offset = (steps + step).load()
+                add_step(tile, [start + offset for start in starts], packed + step * self.tile.columns)
+            tile.store(Matrix(result, stride).at(top), adding)
+
+
+def _add_by_lane(tile: Tile, left: Sequence[Pointer], right: Pointer) -> None:
+    for index, (start, mask) in enumerate(zip(tile.starts, tile.masks)):
+        factor = (right + start).load(tile.lanes)
+        for pointer, row in zip(left, tile.sums):
+            row[index].value = tile.b.fma((pointer + start).load(tile.lanes, mask), factor, row[index].value)
+
+
+def pixels(
+    b: Builder, start: Value, stop: Value, height: Index, width: Index
+) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """Loop over some pixels of a batch. Yields each one's number from `start`, image, row and column."""
+    for line in b.loop(start // width, (stop + width - 1) // width):
+        image, row, first = line // height, line % height, line * width
+        for column in b.loop(b.maximum(start - first, 0), b.minimum(stop - first, width)):
+            yield first - start + column, image, row, column
+
+
+def window(
+    b: Builder, inputs: int, height: Index, width: Index
+) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """Loop over a window in the order of a weight. Yields each element's number, channel, row and column."""
+    for channel in b.loop(0, inputs):
+        for row in b.loop(0, height):
+            for column in b.loop(0, width):
+                yield (channel * height + row) * width + column, channel, row, column
+
+
+def fill_up(table: Pointer, count: Value, rows: int) -> None:
+    """Repeat a table's first offset after its last, so that a final tile of `rows` reads valid places."""
+    for index in table.builder.loop(count, count + (rows - 1)):
+        (table + index).store(table.load())

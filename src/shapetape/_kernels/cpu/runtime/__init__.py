@@ -1,0 +1,1 @@
+"""Threads, linking, and every read of a CPython or NumPy struct."""

@@ -1,0 +1,1 @@
+"""Kernel specs: what a kernel computes, whatever the back end."""

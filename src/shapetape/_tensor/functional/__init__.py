@@ -1,0 +1,1 @@
+"""Operations that are functions rather than methods."""

@@ -1,0 +1,54 @@
+"""What the operations on `(batch, channels, *space)` share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shapetape._core.axes import Axes
+from shapetape._core.dispatch import apply, on_one_tape
+from shapetape._core.primitive import Primitive
+from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._kernels.specs.windows import Slide, Windows
+from shapetape._primitives import layout
+from shapetape._tensor.conversion import converted, from_data
+from shapetape._tensor.types.base import Tensor
+
+
+def windows_of(*columns: Sequence[Any]) -> Windows:
+    """Windows from each field of `Slide` for every spatial axis. A lone axis lies across a single row."""
+    slides = [Slide(*map(int, fields)) for fields in zip(*columns)]
+    return Windows(*slides) if len(slides) == 2 else Windows(Slide(1, 1, 1), *slides)
+
+
+def as_image(x: Any) -> Any:
+    """`x`, with a lone spatial axis as the single row of an image."""
+    return layout.reshape(x, shape=(*x._axes.plain[:2], 1, x._axes.plain[2])) if x._axes.rank == 3 else x
+
+
+def widened(x: Any) -> Any:
+    """`x` in a precision that can hold its sums."""
+    return converted(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def table_for(x: Any, table: np.ndarray) -> Any:
+    """A host array as an operand beside `x`. It is no tensor, so no gradient is computed for it."""
+    return from_data("table", table, x.dtype if table.dtype.kind == "f" else None, x.device)._data
+
+
+def finished(result: Any, axes: Axes, dtype: np.dtype) -> Tensor:
+    """`result` in the shape, with its names, and the dtype that the operation returns."""
+    tensor: Tensor = converted(apply(layout.reshape, axes, result, shape=axes.plain), dtype)
+    return tensor
+
+
+def slide(primitive: Primitive, axes: Axes, *operands: Any, **params: Any) -> Tensor:
+    """Apply a primitive that knows only images, and no half precision, to any operands of one dtype."""
+    dtype = operands[0].dtype
+    if axes.rank == 4 and dtype != FLOAT16:
+        result: Tensor = apply(primitive, axes, *operands, **params)
+        return result
+    images = (widened(as_image(x)) for x in on_one_tape(primitive.name, *operands))
+    return finished(primitive(*images, **params), axes, dtype)

@@ -1,0 +1,1 @@
+"""The methods of a tensor, one mixin for each family."""

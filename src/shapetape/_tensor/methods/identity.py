@@ -1,0 +1,143 @@
+"""Methods that give a tensor a tape, take it away, or run it backwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from shapetape._autodiff import Gradients, GradientTape, NoneTape, OwnedTape, Tape
+from shapetape._core.ambient import ambient
+from shapetape._core.dispatch import alias, detached, refuse_lost
+from shapetape._core.errors import TapeError
+from shapetape._core.identity import UniqueId
+from shapetape._core.value import Box, Origin, Value
+from shapetape._primitives.layout import full_like
+from shapetape._shapes import ShapeError
+from shapetape._shapes.rules import format_shape
+from shapetape._tensor.conversion import copied
+from shapetape._tensor.types.phantom import PhantomTensor
+
+# Marks a taped tensor that is an ordinary input, which has nothing behind it to lose a gradient.
+_INPUT = Origin("")
+# Marks a recorded result that has been taken off its tape, and that gradients still reach by id.
+OFF_TAPE = Origin("a taped result (after duplicate or split_tape)")
+
+
+class IdentityMethods(Value):
+    """Ids and tapes."""
+
+    __slots__ = ()
+
+    @property
+    def id(self) -> UniqueId:
+        """The key by which gradients find this tensor."""
+        return UniqueId(self._id)
+
+    @property
+    def tape(self) -> Any:
+        """An `OwnedTape` if operations on this tensor are recorded, else a `NoneTape`."""
+        return OwnedTape(self._tape) if isinstance(self._tape, GradientTape) else NoneTape()
+
+    def trace(self) -> Any:
+        """A snapshot with the same id, on a new tape. Later edits of this tensor do not reach it.
+
+        >>> x = st.tensor([1.0, 2.0])
+        >>> (x.trace() * 3).sum().backward()[x].data.tolist()
+        [3.0, 3.0]
+        """
+        if self._tape is not None:
+            raise TapeError("trace: the tensor already has a tape; use it as it is, or detach() it first")
+        _refuse_in_transform("trace", self)
+        traced = alias(self, GradientTape())
+        if self._origin is None or self._origin.source is not None:
+            traced._origin = _INPUT
+        return traced
+
+    def traced(self) -> Any:
+        """Like `trace`, for a source that is not used again. Neither copies, and the source stays valid."""
+        return self.trace()
+
+    def duplicate(self) -> Any:
+        """The same id without the tape. Gradients still reach it where it is a direct operand."""
+        if self._tape is None or isinstance(self._data, Box):
+            return alias(self, None, None if self._tape is None else OFF_TAPE)
+        duplicate = alias(self, None, self._origin or OFF_TAPE)
+        if self._origin is _INPUT:
+            duplicate._origin = None
+        return duplicate
+
+    def clone(self) -> Self:
+        """An independent copy with a new id. Only for a tensor without a tape."""
+        return copied("clone", self)  # type: ignore[no-any-return]
+
+    def detach(self) -> Any:
+        """The same elements with a new id and no tape: the gradient stops here on purpose."""
+        return detached(self)
+
+    def put_tape(self, tape: Tape) -> Any:
+        """The same id on `tape`, which is how a parameter joins a computation.
+
+        >>> w, x = st.ones(2, 3), st.ones(3).trace()
+        >>> (x @ w.put_tape(x.tape).transpose()).sum().backward()[w].shape
+        (2, 3)
+        """
+        if isinstance(tape, NoneTape):
+            return alias(self, self._tape)
+        if not isinstance(tape, OwnedTape):
+            raise TypeError(f"put_tape: expected a tape, such as x.tape, not {type(tape).__name__}")
+        recorder = tape.gradient_tape
+        recorder._live("put_tape")
+        if self._tape is not None:
+            recorder._merge(self._tape, "put_tape")
+            return alias(self, recorder)
+        refuse_lost(self._origin, "put_tape")
+        return alias(self, recorder, self._origin or _INPUT)
+
+    def split_tape(self) -> tuple[Any, Any]:
+        """The tensor without its tape, under the same id, and the tape."""
+        return self.duplicate(), self.tape
+
+    def phantom(self) -> PhantomTensor:
+        """The id and shape without the data."""
+        return PhantomTensor(self)
+
+    def backward(self, wrt: Any = None, *, keep: bool = False) -> Gradients:
+        """The gradients of this taped scalar. The tape is then spent, unless `keep` is set.
+
+        `wrt` is a module, a tensor or an iterable of them; work that only others need is skipped.
+        """
+        if self._axes.rank:
+            raise ShapeError(
+                f"backward: needs a scalar, not {format_shape(self.shape)}; reduce it with sum() or mean()"
+            )
+        _refuse_in_transform("backward", self)
+        if not isinstance(self._tape, GradientTape):
+            raise TapeError("backward: the tensor has no tape; call trace() on the input before computing")
+        if self.dtype.kind != "f":
+            raise TapeError(f"backward: a tensor of {self.dtype} has no gradient")
+        wanted = None if wrt is None else _ids(wrt)
+        data = self._data
+        seed = (
+            np.array(1, data.dtype) if type(data) is np.ndarray and not ambient.get() else full_like(data, 1)
+        )
+        return self._tape._backward(self._id, seed, wanted, keep)
+
+
+def _ids(wrt: Any) -> set[int]:
+    if isinstance(wrt, (Value, PhantomTensor)):
+        return {wrt._id}
+    if hasattr(wrt, "parameters"):
+        return {parameter._id for parameter in wrt.parameters() if parameter.requires_grad}
+    if isinstance(wrt, Iterable) and not isinstance(wrt, str):
+        return set().union(*map(_ids, wrt.values() if isinstance(wrt, dict) else wrt))
+    raise TypeError(f"backward: wrt is a module, a tensor or an iterable of them, not {type(wrt).__name__}")
+
+
+def _refuse_in_transform(operation: str, value: Value) -> None:
+    if isinstance(value._data, Box):
+        raise TapeError(
+            f"{operation}: not possible inside {value._data.level.name}; nest st.grad there, "
+            "or trace the argument before the call"
+        )

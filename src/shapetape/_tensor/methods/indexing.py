@@ -1,0 +1,90 @@
+"""Brackets, and a tensor as a sequence of its slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from shapetape._core.ambient import ambient
+from shapetape._core.contents import concrete, owns_array
+from shapetape._core.resolve import consult
+from shapetape._core.value import Value
+from shapetape._primitives.layout import window
+from shapetape._shapes import rules
+from shapetape._shapes.axes import Axis
+from shapetape._tensor.methods.editing import assign, check_editable, held_by
+from shapetape._tensor.methods.identity import OFF_TAPE
+from shapetape._tensor.methods.joining import slices_along
+from shapetape._tensor.selection import Selection, items_of, selected
+
+if TYPE_CHECKING:
+    from shapetape._tensor.types.base import Tensor
+
+
+def _write_in_place(selection: Selection, value: Value) -> bool:
+    """Edit the array itself if nobody could tell, so that filling a tensor row by row takes linear time."""
+    target = selection.x
+    on_host = type(value._data) is type(target._data) is np.ndarray
+    plain = on_host and value._tape is None and value._origin is None
+    if not (plain and ambient.get() is None and target._origin is not OFF_TAPE and owns_array(target)):
+        return False
+    if any(type(chooser._data) is not np.ndarray for chooser in selection.choosers):
+        return False
+    plan, positions = selection.locate(value)
+    view = target._data[window(plan.starts, plan.sizes, plan.steps)].reshape(plan.view).transpose(plan.order)
+    if positions is None:
+        view[...] = value._data
+    elif positions._data.size:
+        picks = np.unravel_index(positions._data, [plan.view[axis] for axis in plan.picked])
+        view[*(slice(None),) * plan.place, *picks] = value._data
+    return True
+
+
+class IndexingMethods(Value):
+    """An index holds integers, slices, None, `...`, integer tensors or lists, and masks, as in PyTorch."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return selected(self, items_of(index, self))
+
+    def __setitem__(self, index: Any, value: Tensor | float) -> None:
+        check_editable("setitem", self)
+        selection = Selection("setitem", self, items_of(index, self), value)
+        source = held_by("setitem", self, selection.value)
+        if not _write_in_place(selection, source):
+            assign("setitem", self, selection.replaced(source))
+
+    def __delitem__(self, index: Any) -> NoReturn:
+        raise TypeError("a tensor's elements cannot be deleted; select the others instead")
+
+    def with_change(self, index: Any, value: Tensor | float, axis: Axis = None) -> Tensor:
+        """A copy with `value` in the part that `index` selects, from `axis` on. Both get their gradient.
+
+        Write a slice as `slice(1, 3)` or `np.s_[1:3]`. Of equal indices, the last wins.
+
+        >>> st.zeros(2, 3).with_change(1, 5.0, axis=1).tolist()
+        [[0.0, 5.0, 0.0], [0.0, 5.0, 0.0]]
+        """
+        skipped = 0 if axis is None else consult(rules.axis_index, "with_change", self, axis)
+        items = (*(slice(None),) * skipped, *items_of(index, self))
+        selection = Selection("with_change", self, items, value)
+        result: Tensor = selection.replaced(held_by("with_change", self, selection.value))
+        return result
+
+    def __len__(self) -> int:
+        if not self._axes.rank:
+            raise TypeError("a tensor of no axes has no length; read it with item()")
+        return self._axes.plain[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return slices_along(self, 0) if len(self) else iter(())
+
+    def __index__(self) -> int:
+        if self._axes.rank or self.dtype.kind not in "iu":
+            raise TypeError(
+                f"only one integer can be an index, not {self.dtype} {rules.format_shape(self.shape)}"
+            )
+        return int(concrete(self, "index").item())

@@ -1,0 +1,1 @@
+"""The rank classes, and what their type arguments mean."""

@@ -1,0 +1,74 @@
+"""Tensors that a model learns."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from shapetape._core.ambient import ambient, depends_on
+from shapetape._core.dispatch import detached
+from shapetape._core.value import CLASS_OF_RANK, Origin, Value
+from shapetape._shapes.rules import format_shape
+from shapetape._tensor.conversion import from_data
+from shapetape._tensor.operands import real
+from shapetape._tensor.types.base import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class Parameter(Tensor):
+    """A tensor that is owed a gradient. It is also an instance of its rank's class.
+
+    A value computed from it off the tape raises `TapeError` when it meets a tape.
+
+    >>> w = nn.Parameter(st.ones(3))
+    >>> (st.ones(3).trace() * w).sum().backward()[w].tolist()
+    [1.0, 1.0, 1.0]
+    """
+
+    _owed: Origin
+
+    def __new__(cls, data: Value | ArrayLike, requires_grad: bool = True) -> Any:
+        source = real(
+            "Parameter", data if isinstance(data, Value) else from_data("Parameter", data, None, None)
+        )
+        value = detached(source)
+        parameter = object.__new__(_CLASS_FOR[type(value)])
+        for slot in ("_id", "_data", "_axes", "_tape", "_notes"):
+            setattr(parameter, slot, getattr(value, slot))
+        parameter._owed = Origin(f"a parameter of shape {format_shape(value.shape)}")
+        parameter.requires_grad = requires_grad
+        _LIVING[parameter._id] = parameter
+        return parameter
+
+    def __class_getitem__(cls, arguments: object) -> Any:
+        return cls
+
+    @property
+    def requires_grad(self) -> bool:
+        """False for a frozen parameter, which optimisers and `backward(wrt=model)` leave out."""
+        if ambient.get() is not None:  # Checked here, as every eager step asks this of every parameter.
+            depends_on(self, "_origin")
+        return self._origin is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self._origin = self._owed if wanted else None
+
+    def _call_it(self, name: str) -> None:
+        """Give the name by which errors speak of this parameter."""
+        self._owed.description = f"parameter {name!r}"
+
+
+_CLASS_FOR: dict[type, type[Parameter]] = {
+    rank_class: type("Parameter", (Parameter, rank_class), {"__module__": "shapetape.nn"})
+    for rank_class in set(CLASS_OF_RANK)
+}
+
+_LIVING: weakref.WeakValueDictionary[int, Parameter] = weakref.WeakValueDictionary()
+
+
+def parameter_with_id(id: int) -> Parameter | None:
+    """The parameter that has this id, for code that holds only gradients or records."""
+    return _LIVING.get(id)
