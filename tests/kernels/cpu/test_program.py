@@ -1,4 +1,4 @@
-"""Programs, and the thread team that runs them."""
+"""Programs, and the thread pool that runs them."""
 
 import ctypes
 import ctypes.util
@@ -71,7 +71,7 @@ def per_task(name, dtype, tasks, emit):
 
 
 def thread_ids(tasks):
-    """Each task sleeps a millisecond, so that every member gets its turn, and notes who ran it."""
+    """Each task sleeps a millisecond, so that every worker gets its turn, and notes who ran it."""
 
     def emit(b, pointer):
         b.call("usleep", "int32", b.constant(1000, "int32"))
@@ -97,7 +97,7 @@ def test_every_task_runs_once_and_stages_run_in_order(threads):
     check_counts(counting_program(20), 20, calls=50)
 
 
-def test_the_team_is_as_large_as_the_setting(threads):
+def test_the_pool_is_as_large_as_the_setting(threads):
     assert min(threads, 2) <= len(thread_ids(100)) <= threads
 
 
@@ -171,7 +171,7 @@ def test_the_runtime_compiles_for_arm():
     assert object_code(runtime_module(NEON, 4096))
 
 
-def test_a_child_forked_in_the_middle_of_a_stage_gets_a_team_of_its_own():
+def test_a_child_forked_in_the_middle_of_a_stage_gets_a_pool_of_its_own():
     statuses = run_script("""
         set_num_threads(3)
         program, running = counting_program(200), True
@@ -192,7 +192,7 @@ def test_a_child_forked_in_the_middle_of_a_stage_gets_a_team_of_its_own():
     assert statuses == "00000"
 
 
-def test_ctrl_c_leaves_the_team_usable_and_idle_workers_sleep():
+def test_ctrl_c_leaves_the_pool_usable_and_idle_workers_sleep():
     output = run_script("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         set_num_threads(3)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.access import Access, Epilogue
 
@@ -26,18 +26,18 @@ class Stage:
     """
 
     tasks: int
-    emit: Callable[[Builder, Value, Sequence[Pointer]], None]
+    emit: Callable[[Builder, Register, Sequence[Pointer]], None]
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A scheduled kernel. Kernels with equal descriptions and targets share their machine code.
+    """A scheduled kernel. Kernels with equal specs and targets share their machine code.
 
     `buffers` holds the dtype of each buffer. `temporaries` holds the dtype and length of each array that
     stages pass to one another; they start uninitialised and aligned to a cache line.
     """
 
-    description: Hashable
+    spec: Hashable
     target: Target
     buffers: tuple[str, ...] = field(compare=False)
     stages: tuple[Stage, ...] = field(compare=False)

@@ -14,7 +14,7 @@ from shapetape._kernels.cpu.runtime.threads import get_num_threads, read_system_
 
 ITEM_SIZE = {"bool": 1, "uint8": 1, "float16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
 
-# Costs are counted in vector instructions. Handing a stage to the team and collecting it again costs
+# Costs are counted in vector instructions. Handing a stage to the pool and collecting it again costs
 # about as much as a thousand or two of them, so a task must be worth several times that.
 _TASK_COST = 8_000
 # More tasks than threads let a thread that runs ahead take over from one that is held up.

@@ -15,7 +15,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from shapetape._kernels.cpu.llvm.ir import Function, Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import FLOATS, LLVM_TYPES, Index, Operand, Value, literal, type_text
+from shapetape._kernels.cpu.llvm.values import (
+    FLOATS,
+    LLVM_TYPES,
+    Index,
+    Operand,
+    Register,
+    literal,
+    type_text,
+)
 from shapetape._kernels.cpu.target import ITEM_SIZE
 
 CACHE_LINE = 64
@@ -47,13 +55,13 @@ class Builder(Function):
         self.scratch_bytes += round_up(count * ITEM_SIZE[dtype], CACHE_LINE)
         return pointer
 
-    def fail_if(self, condition: Value, detail: Index = 0, code: int = 1) -> None:
+    def fail_if(self, condition: Register, detail: Index = 0, code: int = 1) -> None:
         """End the task and skip all later stages. The caller gets a `KernelFault` with both numbers."""
         with self.when(condition):
             self.fault.store(self.index(detail))
             self.leave(self.index(code))
 
-    def subroutine(self, key: Hashable, body: Callable[..., None], *arguments: Pointer | Value) -> None:
+    def subroutine(self, key: Hashable, body: Callable[..., None], *arguments: Pointer | Register) -> None:
         """Call `body(builder, *arguments)` as a function of its own, emitted once per module and `key`.
 
         Compile time goes with the amount of code, so this suits whatever several places need. The key
@@ -72,7 +80,7 @@ class Builder(Function):
             inner.define(name, "void", parameters, "internal")
         self.emit(f"call void @{name}({', '.join(map(str, values))})")
 
-    def share(self, task: Value, tasks: int, size: int, step: int = 1) -> tuple[Value, Value]:
+    def share(self, task: Register, tasks: int, size: int, step: int = 1) -> tuple[Register, Register]:
         """The start and stop of one task's even share of `range(size)`, cut at multiples of `step`."""
         steps = ceil_div(size, step)
         if tasks == 1:
@@ -84,7 +92,7 @@ class Builder(Function):
             start, stop = (task * steps) // tasks * step, ((task + 1) * steps) // tasks * step
         return start, self.minimum(stop, size) if size % step else stop
 
-    def unravel(self, position: Value, sizes: Sequence[int]) -> list[Value]:
+    def unravel(self, position: Register, sizes: Sequence[int]) -> list[Register]:
         """The row-major coordinates of `position` in a grid of `sizes`."""
         coordinates = []
         for size in reversed(sizes[1:]):
@@ -92,11 +100,11 @@ class Builder(Function):
             position //= size
         return [position if sizes[0] > 1 else self.index(0), *reversed(coordinates)] if sizes else []
 
-    def offset(self, coordinates: Sequence[Index], strides: Sequence[int]) -> Value:
+    def offset(self, coordinates: Sequence[Index], strides: Sequence[int]) -> Register:
         """The sum of each coordinate times its stride."""
         return sum((self.index(c) * stride for c, stride in zip(coordinates, strides)), self.index(0))
 
-    def chunks(self, start: Index, stop: Index, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    def chunks(self, start: Index, stop: Index, lanes: int) -> Iterator[tuple[Register, Register | None]]:
         """Loop over a range by vectors, yielding each one's position and mask.
 
         The body is emitted twice at most: for whole vectors, with the mask None, and for the remainder.
@@ -110,26 +118,26 @@ class Builder(Function):
             with self.when(remainder > 0):
                 yield whole, self.first_lanes(remainder, lanes)
 
-    def vector(self, numbers: Sequence[float], dtype: str) -> Value:
+    def vector(self, numbers: Sequence[float], dtype: str) -> Register:
         """A constant with one number for each lane."""
         if len(set(numbers)) == 1:
             return self.constant(numbers[0], dtype, len(numbers))
         elements = ", ".join(f"{LLVM_TYPES[dtype]} {literal(number, dtype)}" for number in numbers)
-        return Value(self, f"<{elements}>", dtype, len(numbers))
+        return Register(self, f"<{elements}>", dtype, len(numbers))
 
-    def iota(self, lanes: int, dtype: str = "int32") -> Value:
+    def iota(self, lanes: int, dtype: str = "int32") -> Register:
         """0, 1, 2 and so on."""
         return self.vector(range(lanes), dtype)
 
-    def first_lanes(self, count: Index, lanes: int) -> Value:
+    def first_lanes(self, count: Index, lanes: int) -> Register:
         """The mask of the first `count` lanes. The count may be negative, or more than `lanes`."""
         number = self.index(count)
         if number.known is not None:
             return self.vector([lane < number.known for lane in range(lanes)], "bool")
         return self.iota(lanes) < self.minimum(self.maximum(number, 0), lanes).to("int32")
 
-    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
-        """Choose lane by lane. At least one of the two choices must be a `Value`."""
+    def select(self, condition: Register, if_true: Operand, if_false: Operand) -> Register:
+        """Choose lane by lane. At least one of the two choices must be a `Register`."""
         one, other = self.unify(if_true, if_false)
         lanes = max(one.lanes, condition.lanes)
         one, other = one.splat(lanes), other.splat(lanes)
@@ -137,19 +145,19 @@ class Builder(Function):
             return one if condition.known else other
         return self.pure(f"select {condition}, {one}, {other}", one.dtype, lanes)
 
-    def minimum(self, left: Value, right: Operand) -> Value:
+    def minimum(self, left: Register, right: Operand) -> Register:
         """The smaller, in one instruction. If either is NaN the result is `left`."""
         return self.select(left > right, right, left)
 
-    def maximum(self, left: Value, right: Operand) -> Value:
+    def maximum(self, left: Register, right: Operand) -> Register:
         """The larger, in one instruction. If either is NaN the result is `left`."""
         return self.select(left < right, right, left)
 
-    def fma(self, left: Operand, right: Operand, addend: Operand) -> Value:
+    def fma(self, left: Operand, right: Operand, addend: Operand) -> Register:
         """`left * right + addend`, rounded once where the processor can."""
         return self.intrinsic("fmuladd", left, right, addend)
 
-    def intrinsic(self, name: str, *operands: Operand) -> Value:
+    def intrinsic(self, name: str, *operands: Operand) -> Register:
         """An LLVM intrinsic whose operands and result have one type: `sqrt`, `fabs`, `floor`, `copysign`."""
         values = self.unify(*operands)
         dtype, lanes = values[0].dtype, values[0].lanes
@@ -157,14 +165,14 @@ class Builder(Function):
         suffix = element if lanes == 1 else f"v{lanes}{element}"
         return self.call(f"llvm.{name}.{suffix}", dtype, *values, lanes=lanes, pure=True)
 
-    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, first: Register, second: Register, picks: Sequence[int]) -> Register:
         """Pick lanes by their position in the two vectors laid end to end."""
         if len(picks) == 1:
             return (first, second)[picks[0] // first.lanes].lane(picks[0] % first.lanes)
         text = f"shufflevector {first}, {second}, {self.vector(picks, 'int32')}"
         return self.pure(text, first.dtype, len(picks))
 
-    def reduce(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    def reduce(self, vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
         """Combine the lanes, a power of two of them, pairwise into a scalar."""
         while vector.lanes > 1:
             half = vector.lanes // 2
@@ -172,13 +180,13 @@ class Builder(Function):
             vector = combine(low, high)
         return vector
 
-    def any(self, mask: Value) -> Value:
+    def any(self, mask: Register) -> Register:
         """Whether any lane is true."""
         if mask.lanes == 1:
             return mask
         return self.call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "bool", mask, pure=True)
 
-    def transpose(self, rows: Sequence[Value]) -> list[Value]:
+    def transpose(self, rows: Sequence[Register]) -> list[Register]:
         """Transpose a square of vectors, whose side is a power of two."""
         lanes, result = len(rows), list(rows)
         # Each round swaps the off-diagonal blocks of one size.

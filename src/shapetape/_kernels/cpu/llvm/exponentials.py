@@ -17,7 +17,7 @@ from shapetape._kernels.cpu.llvm.floats import (
     polynomial,
     with_sign_of,
 )
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 
 # log 2 as a sum. The first part is short, so that its product with an exponent is exact.
 _LOG_2 = {
@@ -50,7 +50,7 @@ _ERF = {
 # fmt: on
 
 
-def _split(x: Value, offset: int) -> tuple[Value, Value]:
+def _split(x: Register, offset: int) -> tuple[Register, Register]:
     """Write `x` as `n * log(2) + r`. Returns an integer with `n + offset` in its low bits, and `r`."""
     b, form = x.builder, FORMATS[x.dtype]
     shifted = b.fma(x, 1 / math.log(2), form.rounder + offset)
@@ -59,15 +59,15 @@ def _split(x: Value, offset: int) -> tuple[Value, Value]:
     return shifted.bits_as(form.integer), b.fma(n, -low, b.fma(n, -high, x))
 
 
-def _power_of_two(biased_exponent: Value, dtype: str) -> Value:
+def _power_of_two(biased_exponent: Register, dtype: str) -> Register:
     return (biased_exponent << FORMATS[dtype].fraction_bits).bits_as(dtype)
 
 
-def _small_exp(r: Value) -> Value:
+def _small_exp(r: Register) -> Register:
     return polynomial(r, (1, 1, *_EXP_TAIL[r.dtype]))
 
 
-def exp(x: Value, doublings: int = 0) -> Value:
+def exp(x: Register, doublings: int = 0) -> Register:
     """`exp(x) * 2**doublings`, which is finite wherever that product is."""
     b, form = x.builder, FORMATS[x.dtype]
     # Some processors take a hundred cycles over a product that underflows, so masked scores never get there.
@@ -81,7 +81,7 @@ def exp(x: Value, doublings: int = 0) -> Value:
     return b.select(vanishes, 0, result)
 
 
-def softmax_exp(x: Value) -> Value:
+def softmax_exp(x: Register) -> Register:
     """A cheaper `exp` for `x <= 0`, whose results are zero where they would be close to subnormal."""
     b = x.builder
     lowest = -by_precision(x, 80, 700)
@@ -89,7 +89,7 @@ def softmax_exp(x: Value) -> Value:
     return b.select(x < lowest, 0, _small_exp(r) * _power_of_two(exponent, x.dtype))
 
 
-def _moderate_expm1(x: Value) -> Value:
+def _moderate_expm1(x: Register) -> Register:
     """`exp(x) - 1` where `exp(x)` is a normal number. The sign of a zero is lost."""
     b = x.builder
     exponent, r = _split(x, FORMATS[x.dtype].bias)
@@ -97,30 +97,30 @@ def _moderate_expm1(x: Value) -> Value:
     return b.fma(b.fma(r * r, polynomial(r, _EXP_TAIL[x.dtype]), r), scale, scale - 1)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Register) -> Register:
     b = x.builder
     return with_sign_of(b.select(magnitude(x) < 2, _moderate_expm1(x), exp(x) - 1), x)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Register) -> Register:
     """Beside the 1, a tiny exponential does not matter, and a huge one may overflow a little early."""
     b, bias = x.builder, FORMATS[x.dtype].bias
     exponent, r = _split(b.maximum(b.minimum(-x, (bias + 1) * math.log(2)), -40), bias)
     return 1 / b.fma(_small_exp(r), _power_of_two(exponent, x.dtype), 1)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Register) -> Register:
     size = x.builder.minimum(magnitude(x), by_precision(x, 10, 20))
     grown = _moderate_expm1(size + size)
     return with_sign_of(grown / (grown + 2), x)
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: Register) -> Register:
     half = exp(magnitude(x), doublings=-1)
     return half + 0.25 / half
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: Register) -> Register:
     b, size = x.builder, magnitude(x)
     half = exp(size, doublings=-1)
     series = [1 / math.factorial(2 * n + 3) for n in range(by_precision(x, 5, 9))]
@@ -128,13 +128,13 @@ def sinh(x: Value) -> Value:
     return with_sign_of(b.select(size < 1, near_zero, half - 0.25 / half), x)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     b = x.builder
     size = b.minimum(magnitude(x), by_precision(x, 4, 6))
     return with_sign_of(_moderate_expm1(-b.fma(size, polynomial(size, _ERF[x.dtype]), size)), x)
 
 
-def log(x: Value) -> Value:
+def log(x: Register) -> Register:
     b, form = x.builder, FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = b.select(subnormal, x * 2.0**form.fraction_bits, x).bits_as(form.integer)
@@ -152,13 +152,13 @@ def log(x: Value) -> Value:
     return b.select((x > 0) & (x < math.inf), result, special)
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Register) -> Register:
     b, rounded = x.builder, x + 1
     lost = (x - (rounded - 1)) / rounded
     return with_sign_of(log(rounded) + b.select(lost.is_nan(), 0, lost), x)
 
 
-def power(base: Value, exponent: Value) -> Value:
+def power(base: Register, exponent: Register) -> Register:
     """`base ** exponent` for reals."""
     b = base.builder
     if exponent.known in (-2, -1, 0, 1, 2, 3, 4):

@@ -12,21 +12,23 @@ from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.floats import from_c_library, magnitude, with_sign_of
 from shapetape._kernels.cpu.llvm.half import round_to_half
 from shapetape._kernels.cpu.llvm.pointers import Pointer, register_dtype
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.target import ITEM_SIZE
 from shapetape._kernels.specs.access import Access, Epilogue
 from shapetape._kernels.specs.expression import Expression
 from shapetape._kernels.specs.nest_analysis import in_order
 
-Rules = dict[str, Callable[..., Value]]
+Rules = dict[str, Callable[..., Register]]
 
 _POLYNOMIALS = ("exp", "expm1", "log", "log1p", "erf", "sigmoid", "sinh", "cosh", "tanh")
 _CHAINS = 4
 
 
-def evaluate(b: Builder, roots: Sequence[Expression], load: Callable[[Expression], Value]) -> list[Value]:
+def evaluate(
+    b: Builder, roots: Sequence[Expression], load: Callable[[Expression], Register]
+) -> list[Register]:
     """The value of each root. `load` gives an input's, as a scalar or a vector; scalars broadcast."""
-    values: dict[Expression, Value] = {}
+    values: dict[Expression, Register] = {}
     for expression in in_order(roots, lambda parent: parent.operands):
         if expression.op == "input":
             values[expression] = load(expression)
@@ -39,8 +41,8 @@ def run_epilogue(
     epilogue: Epilogue,
     buffers: Sequence[Pointer],
     position: Sequence[Index],
-    result: Value,
-    mask: Value | None = None,
+    result: Register,
+    mask: Register | None = None,
 ) -> None:
     """Run an epilogue on a vector of results that starts at `position` and lies along the last axis."""
     b = result.builder
@@ -48,7 +50,7 @@ def run_epilogue(
     def pointer(access: Access) -> Pointer:
         return buffers[access.slot] + access.offset + b.offset(position, access.strides)
 
-    def load(leaf: Expression) -> Value:
+    def load(leaf: Expression) -> Register:
         if leaf.value == 0:
             return result
         access = epilogue.loads[cast(int, leaf.value) - 1]
@@ -70,7 +72,7 @@ def interleaving(epilogue: Epilogue, vectors: int) -> int:
     return _CHAINS if vectors >= _CHAINS and any(part.op in _POLYNOMIALS for part in parts) else 1
 
 
-def _apply(b: Builder, expression: Expression, operands: list[Value]) -> Value:
+def _apply(b: Builder, expression: Expression, operands: list[Register]) -> Register:
     op, dtype = expression.op, register_dtype(expression.dtype.name)
     if op == "constant":
         return b.constant(cast(float, expression.value), dtype)
@@ -84,10 +86,12 @@ def _apply(b: Builder, expression: Expression, operands: list[Value]) -> Value:
     return round_to_half(result) if expression.dtype.name == "float16" else result
 
 
-def _extreme(pick: Callable[[Builder, Value, Value], Value]) -> Callable[[Value, Value], Value]:
+def _extreme(
+    pick: Callable[[Builder, Register, Register], Register],
+) -> Callable[[Register, Register], Register]:
     """`pick` passes on a NaN in its first operand only; the result does so for both."""
 
-    def rule(left: Value, right: Value) -> Value:
+    def rule(left: Register, right: Register) -> Register:
         b = left.builder
         if left.known is not None:
             left, right = right, left
@@ -98,26 +102,26 @@ def _extreme(pick: Callable[[Builder, Value, Value], Value]) -> Callable[[Value,
     return rule
 
 
-def _intrinsic(name: str) -> Callable[[Value], Value]:
+def _intrinsic(name: str) -> Callable[[Register], Register]:
     return lambda x: x.builder.intrinsic(name, x)
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: Register) -> Register:
     b = x.builder
     return b.select(x > 0, 1, b.select(x < 0, -1, b.select(x.equals(0), 0, x)))
 
 
-def _rounded_up(rest: Value, divisor: Value) -> Value:
+def _rounded_up(rest: Register, divisor: Register) -> Register:
     """Whether a division that truncated, and left `rest`, came out above the floor."""
     return rest.differs(0) & ((rest < 0) ^ (divisor < 0))
 
 
-def _real_remainder(left: Value, right: Value) -> Value:
+def _real_remainder(left: Register, right: Register) -> Register:
     b, rest = left.builder, from_c_library("fmod", left, right)
     return with_sign_of(b.select(_rounded_up(rest, right), rest + right, rest), right)
 
 
-def _real_floor_divide(left: Value, right: Value) -> Value:
+def _real_floor_divide(left: Register, right: Register) -> Register:
     """Agrees with the remainder, which `floor(left / right)` does not: 1 // 0.1 is 9."""
     b, rest = left.builder, from_c_library("fmod", left, right)
     quotient = (left - rest) / right - _rounded_up(rest, right).to(left.dtype)
@@ -126,7 +130,7 @@ def _real_floor_divide(left: Value, right: Value) -> Value:
     return b.select(right.equals(0), left / right, whole)
 
 
-def _truncated_division(left: Value, right: Value) -> tuple[Value, Value]:
+def _truncated_division(left: Register, right: Register) -> tuple[Register, Register]:
     """The quotient and the rest. The processor would trap on a zero, and on the least integer over -1."""
     b = left.builder
     if left.dtype == "uint8":
@@ -137,17 +141,17 @@ def _truncated_division(left: Value, right: Value) -> tuple[Value, Value]:
     return b.select(right.equals(0), 0, quotient), b.select(right.equals(0), 0, left - quotient * right)
 
 
-def _integer_floor_divide(left: Value, right: Value) -> Value:
+def _integer_floor_divide(left: Register, right: Register) -> Register:
     quotient, rest = _truncated_division(left, right)
     return quotient - _rounded_up(rest, right).to(left.dtype)
 
 
-def _integer_remainder(left: Value, right: Value) -> Value:
+def _integer_remainder(left: Register, right: Register) -> Register:
     _, rest = _truncated_division(left, right)
     return left.builder.select(_rounded_up(rest, right), rest + right, rest)
 
 
-def _integer_power(base: Value, exponent: Value) -> Value:
+def _integer_power(base: Register, exponent: Register) -> Register:
     """By repeated squaring. A negative exponent gives the true power, truncated."""
     b = base.builder
     result, square, bits = b.variable(base.like(1)), b.variable(base), b.variable(exponent)
@@ -158,15 +162,15 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return b.select((exponent < 0) & base.differs(1) & base.differs(-1), 0, result.value)
 
 
-def _shift(instruction: str) -> Callable[[Value, Value], Value]:
-    def rule(x: Value, count: Value) -> Value:
+def _shift(instruction: str) -> Callable[[Register, Register], Register]:
+    def rule(x: Register, count: Register) -> Register:
         inside = (count >= 0) & (count < 8 * ITEM_SIZE[x.dtype])
         return x.builder.select(inside, x.binary(instruction, count), 0)
 
     return rule
 
 
-_COMPARISONS: Rules = {"eq": Value.equals, "ne": Value.differs}
+_COMPARISONS: Rules = {"eq": Register.equals, "ne": Register.differs}
 _COMPARISONS |= {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _BITWISE: Rules = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
 _ARITHMETIC: Rules = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")} | {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Format:
 FORMATS = {"float32": Format("int32", 23, 127), "float64": Format("int64", 52, 1023)}
 
 
-def by_precision(x: Value, single: int, double: int) -> int:
+def by_precision(x: Register, single: int, double: int) -> int:
     """One of two numbers, by the type of `x`."""
     return single if x.dtype == "float32" else double
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Horner's rule. The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -38,22 +38,22 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def magnitude(x: Value) -> Value:
+def magnitude(x: Register) -> Register:
     """The absolute value."""
     return x.builder.intrinsic("fabs", x)
 
 
-def with_sign_of(size: Value, x: Value) -> Value:
+def with_sign_of(size: Register, x: Register) -> Register:
     """`size`, with the sign bit of `x`."""
     return x.builder.intrinsic("copysign", size, x)
 
 
-def has_sign_bit(x: Value) -> Value:
+def has_sign_bit(x: Register) -> Register:
     """Unlike `x < 0`, true of -0.0."""
     return x.bits_as(FORMATS[x.dtype].integer) < 0
 
 
-def from_c_library(name: str, *operands: Value) -> Value:
+def from_c_library(name: str, *operands: Register) -> Register:
     """Call a float64 function of the C library on each lane in turn."""
     b, dtype = operands[0].builder, operands[0].dtype
     wide = b.unify(*(operand.to("float64") for operand in operands))

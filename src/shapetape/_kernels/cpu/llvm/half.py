@@ -6,7 +6,7 @@ process need not have; so those get integer arithmetic.
 
 from __future__ import annotations
 
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 
 _SHIFT = 23 - 10
 _REBIAS = (127 - 15) << 23
@@ -14,7 +14,7 @@ _INFINITY = 0x7C00
 _SMALLEST_NORMAL = 0x0400
 
 
-def half_from_bits(bits: Value) -> Value:
+def half_from_bits(bits: Register) -> Register:
     """Widen float16, given as uint16, to float32."""
     builder = bits.builder
     if builder.target.converts_half:
@@ -27,7 +27,7 @@ def half_from_bits(bits: Value) -> Value:
     return (magnitude | ((word & 0x8000) << 16)).bits_as("float32")
 
 
-def half_to_bits(value: Value) -> Value:
+def half_to_bits(value: Register) -> Register:
     """Round float32 to the nearest float16, given as uint16."""
     builder = value.builder
     if builder.target.converts_half:
@@ -44,6 +44,6 @@ def half_to_bits(value: Value) -> Value:
     return (bits | ((word >> 16) & 0x8000)).to("uint16")
 
 
-def round_to_half(value: Value) -> Value:
+def round_to_half(value: Register) -> Register:
     """The float32 that storing `value` as float16 and loading it again would give."""
     return half_from_bits(half_to_bits(value))

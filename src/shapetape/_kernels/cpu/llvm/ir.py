@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
-from shapetape._kernels.cpu.llvm.values import Index, Operand, Value, literal, type_text
+from shapetape._kernels.cpu.llvm.values import Index, Operand, Register, literal, type_text
 from shapetape._kernels.cpu.target import Target
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Variable:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Value):
+    def __init__(self, value: Register):
         self.value = value
 
 
@@ -49,7 +49,7 @@ class Variable:
 class _Scope:
     """What a block defines, which the code after it may not use."""
 
-    computed: dict[str, Value] = field(default_factory=dict)
+    computed: dict[str, Register] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
 
 
@@ -57,7 +57,7 @@ class Function:
     """Structured control flow, written straight to SSA form so that no optimisation pass is needed.
 
     The loops are generators, for use in a `for` statement that runs to its end: its body is the code to
-    emit. A `Value` made in a block is not valid after it; pass it out in a `Variable`.
+    emit. A `Register` made in a block is not valid after it; pass it out in a `Variable`.
     """
 
     def __init__(self, module: Module):
@@ -68,33 +68,35 @@ class Function:
         self._scopes = [_Scope()]
         self._numbers = itertools.count()
 
-    def define(self, name: str, result: str, parameters: Sequence[Value], linkage: str = "") -> None:
+    def define(self, name: str, result: str, parameters: Sequence[Register], linkage: str = "") -> None:
         """Add the finished function to its module. Its last instruction must be a return."""
         header = f"define {linkage} {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
         self.module.definitions.append("\n".join([header, *self._lines, "}"]))
 
-    def fresh(self, dtype: str, lanes: int = 1) -> Value:
+    def fresh(self, dtype: str, lanes: int = 1) -> Register:
         """A new name, for a parameter or the result of an instruction."""
-        return Value(cast("Builder", self), f"%v{next(self._numbers)}", dtype, lanes)
+        return Register(cast("Builder", self), f"%v{next(self._numbers)}", dtype, lanes)
 
-    def constant(self, number: float, dtype: str, lanes: int = 1) -> Value:
+    def constant(self, number: float, dtype: str, lanes: int = 1) -> Register:
         """The same number in every lane."""
         text = literal(number, dtype)
         if lanes > 1:
             text = f"splat ({type_text(dtype, 1)} {text})"
-        return Value(cast("Builder", self), text, dtype, lanes, number)
+        return Register(cast("Builder", self), text, dtype, lanes, number)
 
-    def index(self, index: Index) -> Value:
+    def index(self, index: Index) -> Register:
         """An int64 value from a Python integer or any integer value."""
-        return index.to("int64") if isinstance(index, Value) else self.constant(index, "int64")
+        return index.to("int64") if isinstance(index, Register) else self.constant(index, "int64")
 
-    def unify(self, *operands: Operand) -> list[Value]:
+    def unify(self, *operands: Operand) -> list[Register]:
         """Bring values and Python numbers to one type and width."""
-        values = [operand for operand in operands if isinstance(operand, Value)]
+        values = [operand for operand in operands if isinstance(operand, Register)]
         dtype, lanes = values[0].dtype, max(value.lanes for value in values)
         if any(value.dtype != dtype for value in values):
             raise TypeError(f"operands differ in type: {', '.join(value.dtype for value in values)}")
-        return [x.splat(lanes) if isinstance(x, Value) else self.constant(x, dtype, lanes) for x in operands]
+        return [
+            x.splat(lanes) if isinstance(x, Register) else self.constant(x, dtype, lanes) for x in operands
+        ]
 
     def emit(self, text: str) -> None:
         """Append an instruction that has no result."""
@@ -104,13 +106,13 @@ class Function:
         """Put an instruction at the start of the function, outside every loop."""
         self._lines[0] += f"\n{text}"
 
-    def instruction(self, text: str, dtype: str, lanes: int = 1) -> Value:
+    def instruction(self, text: str, dtype: str, lanes: int = 1) -> Register:
         """Append an instruction and name its result."""
         result = self.fresh(dtype, lanes)
         self._lines.append(f"{result.name} = {text}")
         return result
 
-    def pure(self, text: str, dtype: str, lanes: int = 1) -> Value:
+    def pure(self, text: str, dtype: str, lanes: int = 1) -> Register:
         """Like `instruction`, for one that depends on its operands alone: an earlier copy is reused."""
         for scope in self._scopes:
             if text in scope.computed:
@@ -118,33 +120,35 @@ class Function:
         result = self._scopes[-1].computed[text] = self.instruction(text, dtype, lanes)
         return result
 
-    def call(self, name: str, dtype: str, *arguments: Value, lanes: int = 1, pure: bool = False) -> Value:
+    def call(
+        self, name: str, dtype: str, *arguments: Register, lanes: int = 1, pure: bool = False
+    ) -> Register:
         """Call an LLVM intrinsic, or a function of the C library."""
         text = self._call_text(name, type_text(dtype, lanes), arguments)
         return (self.pure if pure else self.instruction)(text, dtype, lanes)
 
-    def call_void(self, name: str, *arguments: Value) -> None:
+    def call_void(self, name: str, *arguments: Register) -> None:
         """Like `call`, for a function without a result."""
         self.emit(self._call_text(name, "void", arguments))
 
-    def _call_text(self, name: str, result: str, arguments: Sequence[Value]) -> str:
+    def _call_text(self, name: str, result: str, arguments: Sequence[Register]) -> str:
         if name not in self.module.declarations:
             types = ", ".join(argument.type for argument in arguments)
             self.module.declarations[name] = f"declare {result} @{name}({types})"
         return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
-    def leave(self, result: Value) -> None:
+    def leave(self, result: Register) -> None:
         """Return early."""
         self.emit(f"ret {result}")
         self._start(self._label())
 
-    def variable(self, initial: Value) -> Variable:
+    def variable(self, initial: Register) -> Variable:
         """A value that may be assigned inside loops and branches, and read after them."""
         variable = Variable(initial)
         self._scopes[-1].variables.append(variable)
         return variable
 
-    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Register]:
         """Emit a loop over `range(start, stop, step)`, which may be empty. The step is positive."""
         first, end = self.index(start), self.index(stop)
         if first.known is not None and end.known is not None and end.known - first.known <= step:
@@ -158,7 +162,7 @@ class Function:
                 yield index
                 counter.value = self.pure(f"add nsw {index}, {step}", "int64")
 
-    def do_while(self, again: Callable[[], Value]) -> Iterator[None]:
+    def do_while(self, again: Callable[[], Register]) -> Iterator[None]:
         """Emit a loop whose body runs once, and then for as long as `again()` is true at its end."""
         variables, entry = self._variables(), self._block
         head, after = self._label(), self._label()
@@ -178,7 +182,7 @@ class Function:
                 variable.value = first
         self._start(after)
 
-    def branches(self, condition: Value) -> Iterator[bool]:
+    def branches(self, condition: Register) -> Iterator[bool]:
         """Emit `if` and `else`: yields True for one block, then False for the other.
 
         If the condition is a constant, only the block that applies is emitted.
@@ -189,7 +193,7 @@ class Function:
             yield from self._both_branches(condition)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Register) -> Iterator[None]:
         """Emit the block under `if condition`."""
         if condition.known:
             yield
@@ -198,7 +202,7 @@ class Function:
             if taken:
                 yield
 
-    def _both_branches(self, condition: Value) -> Iterator[bool]:
+    def _both_branches(self, condition: Register) -> Iterator[bool]:
         variables = self._variables()
         initial = [variable.value for variable in variables]
         labels, after = {True: self._label(), False: self._label()}, self._label()
@@ -226,7 +230,7 @@ class Function:
         return [variable for scope in self._scopes for variable in scope.variables]
 
     @staticmethod
-    def _assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
+    def _assign(variables: Sequence[Variable], values: Sequence[Register]) -> None:
         for variable, value in zip(variables, values):
             variable.value = value
 
@@ -238,7 +242,7 @@ class Function:
         self._block = label
 
 
-def _phi(one: tuple[Value, str], other: tuple[Value, str]) -> str:
+def _phi(one: tuple[Register, str], other: tuple[Register, str]) -> str:
     if one[0].type != other[0].type:
         raise TypeError(f"a variable changed type from {one[0].type} to {other[0].type}")
     return f"phi {one[0].type} [{one[0].name}, %{one[1]}], [{other[0].name}, %{other[1]}]"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shapetape._kernels.cpu.llvm.half import half_from_bits, half_to_bits
-from shapetape._kernels.cpu.llvm.values import LLVM_TYPES, Index, Value, type_text
+from shapetape._kernels.cpu.llvm.values import LLVM_TYPES, Index, Register, type_text
 from shapetape._kernels.cpu.target import ITEM_SIZE
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def register_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
-def _leading_lanes(mask: Value) -> int:
+def _leading_lanes(mask: Register) -> int:
     """How many lanes are true in a constant mask from `first_lanes`, and 0 for any other mask."""
     count = mask.name.count("true")
     return count if mask.name == mask.builder.first_lanes(count, mask.lanes).name else 0
@@ -34,7 +34,7 @@ class Pointer:
 
     __slots__ = ("address", "dtype")
 
-    def __init__(self, address: Value, dtype: str):
+    def __init__(self, address: Register, dtype: str):
         self.address = address
         self.dtype = dtype
 
@@ -54,7 +54,7 @@ class Pointer:
         index = self.builder.index(offset)
         return self if index.known == 0 else Pointer(self._offset(index), self.dtype)
 
-    def _offset(self, index: Value) -> Value:
+    def _offset(self, index: Register) -> Register:
         text = f"getelementptr {LLVM_TYPES[self._stored]}, {self.address}, {index}"
         return self.builder.pure(text, "pointer", index.lanes)
 
@@ -62,7 +62,7 @@ class Pointer:
         """The same address, pointing at another type."""
         return Pointer(self.address, dtype)
 
-    def load(self, lanes: int = 1, mask: Value | None = None, stride: int = 1) -> Value:
+    def load(self, lanes: int = 1, mask: Register | None = None, stride: int = 1) -> Register:
         """Load `lanes` elements, `stride` apart. Masked lanes are zero, except at stride 0, a broadcast."""
         if stride == 0:
             return self.load().splat(lanes)
@@ -78,7 +78,7 @@ class Pointer:
             return result.value
         return self._masked_read("load", self.address, mask)
 
-    def store(self, value: Value, mask: Value | None = None, stride: int = 1) -> None:
+    def store(self, value: Register, mask: Register | None = None, stride: int = 1) -> None:
         """Store the lanes of `value`, `stride` apart."""
         if stride != 1 and value.lanes > 1:
             self.scatter(self._strided(value.lanes, stride), value, mask)
@@ -95,21 +95,21 @@ class Pointer:
         else:
             self._masked_write("store", self.address, value, mask)
 
-    def stream(self, value: Value) -> None:
+    def stream(self, value: Register) -> None:
         """Store a vector past the caches. It must be aligned to its own size; end with `Builder.fence`."""
         alignment = self._size * value.lanes
         self.builder.emit(
             f"store {self._encode(value)}, {self.address}, align {alignment}, !nontemporal !{{i32 1}}"
         )
 
-    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+    def gather(self, offsets: Register, mask: Register | None = None) -> Register:
         """Load one element for each lane of `offsets`."""
         if offsets.lanes == 1:
             return (self + offsets).load(1, mask)
         mask = self.builder.constant(True, "bool", offsets.lanes) if mask is None else mask
         return self._masked_read("gather", self._offset(offsets), mask)
 
-    def scatter(self, offsets: Value, value: Value, mask: Value | None = None) -> None:
+    def scatter(self, offsets: Register, value: Register, mask: Register | None = None) -> None:
         """Store each lane at its offset. Of equal offsets, the last lane wins."""
         if offsets.lanes == 1:
             (self + offsets).store(value, mask)
@@ -122,29 +122,29 @@ class Pointer:
         read, locality, data = (self.builder.constant(n, "int32") for n in (0, 4 - cache_level, 1))
         self.builder.call_void("llvm.prefetch.p0", self.address, read, locality, data)
 
-    def _strided(self, lanes: int, stride: int) -> Value:
+    def _strided(self, lanes: int, stride: int) -> Register:
         dtype = "int32" if abs(stride) * lanes < 2**31 else "int64"
         return self.builder.vector([lane * stride for lane in range(lanes)], dtype)
 
-    def _masked_name(self, kind: str, address: Value, lanes: int) -> str:
+    def _masked_name(self, kind: str, address: Register, lanes: int) -> str:
         element = {"float32": "f32", "float64": "f64"}.get(self._stored, LLVM_TYPES[self._stored])
         return f"llvm.masked.{kind}.v{lanes}{element}.{'p0' if address.lanes == 1 else f'v{lanes}p0'}"
 
-    def _masked_read(self, kind: str, address: Value, mask: Value) -> Value:
+    def _masked_read(self, kind: str, address: Register, mask: Register) -> Register:
         builder, lanes = self.builder, mask.lanes
         alignment, zeros = builder.constant(self._size, "int32"), builder.constant(0, self._stored, lanes)
         name = self._masked_name(kind, address, lanes)
         return self._decode(builder.call(name, self._stored, address, alignment, mask, zeros, lanes=lanes))
 
-    def _masked_write(self, kind: str, address: Value, value: Value, mask: Value) -> None:
+    def _masked_write(self, kind: str, address: Register, value: Register, mask: Register) -> None:
         alignment = self.builder.constant(self._size, "int32")
         name = self._masked_name(kind, address, value.lanes)
         self.builder.call_void(name, self._encode(value), address, alignment, mask)
 
-    def _decode(self, stored: Value) -> Value:
+    def _decode(self, stored: Register) -> Register:
         return half_from_bits(stored) if self.dtype == "float16" else stored.to(self.dtype)
 
-    def _encode(self, value: Value) -> Value:
+    def _encode(self, value: Register) -> Register:
         if value.dtype != register_dtype(self.dtype):
             raise TypeError(f"cannot store {value.dtype} through a pointer to {self.dtype}")
         return half_to_bits(value) if self.dtype == "float16" else value.to(self._stored)

@@ -14,14 +14,14 @@ from shapetape._kernels.cpu.llvm.floats import (
     polynomial,
     with_sign_of,
 )
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 
 # pi / 2 as a sum. All parts but the last have 33 bits, so their products with a count below 2**20 are exact.
 _QUARTER_TURN = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
 _LARGEST_REDUCED = 1e6
 
 
-def _periodic(name: str, x: Value, choose: Callable[[Value, Value, Value], Value]) -> Value:
+def _periodic(name: str, x: Register, choose: Callable[[Register, Register, Register], Register]) -> Register:
     """`choose(turns, sin(r), cos(r))`, where `x` is `r` and a number of quarter turns."""
     b, rounder = x.builder, FORMATS["float64"].rounder
     r = x.to("float64")
@@ -40,29 +40,29 @@ def _periodic(name: str, x: Value, choose: Callable[[Value, Value, Value], Value
     return result.value
 
 
-def _turned_sine(turns: Value, sine: Value, cosine: Value) -> Value:
+def _turned_sine(turns: Register, sine: Register, cosine: Register) -> Register:
     size = turns.builder.select((turns & 1).equals(0), sine, cosine)
     return turns.builder.select((turns & 2).equals(0), size, -size)
 
 
-def _turned_tangent(turns: Value, sine: Value, cosine: Value) -> Value:
+def _turned_tangent(turns: Register, sine: Register, cosine: Register) -> Register:
     b, even = turns.builder, (turns & 1).equals(0)
     return b.select(even, sine, -cosine) / b.select(even, cosine, sine)
 
 
-def sin(x: Value) -> Value:
+def sin(x: Register) -> Register:
     return _periodic("sin", x, _turned_sine)
 
 
-def cos(x: Value) -> Value:
+def cos(x: Register) -> Register:
     return _periodic("cos", x, lambda turns, sine, cosine: _turned_sine(turns + 1, sine, cosine))
 
 
-def tan(x: Value) -> Value:
+def tan(x: Register) -> Register:
     return _periodic("tan", x, _turned_tangent)
 
 
-def atan2(y: Value, x: Value) -> Value:
+def atan2(y: Register, x: Register) -> Register:
     b = x.builder
     rise, run = magnitude(y), magnitude(x)
     steep = rise > run
@@ -77,17 +77,17 @@ def atan2(y: Value, x: Value) -> Value:
     return with_sign_of(b.select(has_sign_bit(x), math.pi - angle, angle), y)
 
 
-def atan(x: Value) -> Value:
+def atan(x: Register) -> Register:
     return atan2(x, x.like(1))
 
 
-def _other_side(x: Value) -> Value:
+def _other_side(x: Register) -> Register:
     return x.builder.intrinsic("sqrt", (1 - x) * (1 + x))
 
 
-def asin(x: Value) -> Value:
+def asin(x: Register) -> Register:
     return atan2(x, _other_side(x))
 
 
-def acos(x: Value) -> Value:
+def acos(x: Register) -> Register:
     return atan2(_other_side(x), x)

@@ -32,8 +32,8 @@ FLOATS = {"half": 16, "float32": 32, "float64": 64}
 _INTEGERS = {"bool": 1, "uint8": 8, "uint16": 16, "int32": 32, "int64": 64}
 _SIGNED = ("int32", "int64")
 
-Operand: TypeAlias = "Value | float"
-Index: TypeAlias = "Value | int"
+Operand: TypeAlias = "Register | float"
+Index: TypeAlias = "Register | int"
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -63,7 +63,7 @@ def literal(number: float, dtype: str) -> str:
     return "0x" + struct.pack(">d", number).hex()
 
 
-class Value:
+class Register:
     """A scalar or a vector in a register. Python numbers and scalars broadcast against vectors.
 
     `known` is the value of every lane, where it is a constant. `//` and `%` are for indices: they take
@@ -91,13 +91,13 @@ class Value:
         return f"{self.type} {self.name}"
 
     def __bool__(self) -> bool:
-        raise TypeError("a Value is known only when the kernel runs: use Builder.when or Builder.select")
+        raise TypeError("a Register is known only when the kernel runs: use Builder.when or Builder.select")
 
-    def like(self, number: float) -> Value:
+    def like(self, number: float) -> Register:
         """A constant of this value's type and width."""
         return self.builder.constant(number, self.dtype, self.lanes)
 
-    def splat(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Register:
         """This scalar in each of `lanes` lanes. A vector of that width is returned as it is."""
         if lanes == self.lanes:
             return self
@@ -111,19 +111,19 @@ class Value:
             f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer", self.dtype, lanes
         )
 
-    def lane(self, index: Index) -> Value:
+    def lane(self, index: Index) -> Register:
         """One lane, as a scalar."""
         if self.lanes == 1:
             return self
         return self.builder.pure(f"extractelement {self}, {self.builder.index(index)}", self.dtype, 1)
 
-    def with_lane(self, index: Index, scalar: Value) -> Value:
+    def with_lane(self, index: Index, scalar: Register) -> Register:
         """A copy with one lane replaced."""
         if self.lanes == 1:
             return scalar
         return self._same(f"insertelement {self}, {scalar}, {self.builder.index(index)}")
 
-    def to(self, dtype: str) -> Value:
+    def to(self, dtype: str) -> Register:
         """Convert, as `astype` does. A float outside an integer type's range gives an arbitrary integer."""
         source = self.dtype
         if dtype == source:
@@ -143,18 +143,18 @@ class Value:
             instruction = "sext" if source in _SIGNED else "zext"
         return self._convert(instruction, dtype)
 
-    def bits_as(self, dtype: str) -> Value:
+    def bits_as(self, dtype: str) -> Register:
         """The same bits under another type of the same size."""
         return self._convert("bitcast", dtype)
 
-    def _convert(self, instruction: str, dtype: str) -> Value:
+    def _convert(self, instruction: str, dtype: str) -> Register:
         text = f"{instruction} {self} to {type_text(dtype, self.lanes)}"
         return self.builder.pure(text, dtype, self.lanes)
 
-    def _same(self, text: str) -> Value:
+    def _same(self, text: str) -> Register:
         return self.builder.pure(text, self.dtype, self.lanes)
 
-    def binary(self, instruction: str, other: Operand) -> Value:
+    def binary(self, instruction: str, other: Operand) -> Register:
         """Apply the two-operand LLVM instruction of that name."""
         left, right = self.builder.unify(self, other)
         if left.dtype == "int64" and instruction in _FOLDS:
@@ -163,10 +163,10 @@ class Value:
                 return folded
         return left._same(f"{instruction} {left}, {right.name}")
 
-    def _arithmetic(self, name: str, other: Operand) -> Value:
+    def _arithmetic(self, name: str, other: Operand) -> Register:
         return self.binary("f" + name if self.is_float else name, other)
 
-    def _compare(self, relation: str, other: Operand) -> Value:
+    def _compare(self, relation: str, other: Operand) -> Register:
         left, right = self.builder.unify(self, other)
         if left.dtype == "int64" and left.known is not None and right.known is not None:
             return self.builder.constant(_COMPARISONS[relation](left.known, right.known), "bool", left.lanes)
@@ -178,80 +178,80 @@ class Value:
             test = f"icmp {'s' if left.dtype in _SIGNED else 'u'}{relation}"
         return self.builder.pure(f"{test} {left}, {right.name}", "bool", left.lanes)
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: Operand) -> Register:
         return self._arithmetic("add", other)
 
-    def __radd__(self, other: float) -> Value:
+    def __radd__(self, other: float) -> Register:
         return self + other
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: Operand) -> Register:
         return self._arithmetic("sub", other)
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> Register:
         return self.like(other) - self
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: Operand) -> Register:
         return self._arithmetic("mul", other)
 
-    def __rmul__(self, other: float) -> Value:
+    def __rmul__(self, other: float) -> Register:
         return self * other
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: Operand) -> Register:
         return self.binary("fdiv", other)
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> Register:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Index) -> Value:
+    def __floordiv__(self, other: Index) -> Register:
         return self.binary("udiv", other)
 
-    def __mod__(self, other: Index) -> Value:
+    def __mod__(self, other: Index) -> Register:
         return self.binary("urem", other)
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self._same(f"fneg {self}") if self.is_float else 0 - self
 
-    def __and__(self, other: Index) -> Value:
+    def __and__(self, other: Index) -> Register:
         return self.binary("and", other)
 
-    def __or__(self, other: Index) -> Value:
+    def __or__(self, other: Index) -> Register:
         return self.binary("or", other)
 
-    def __xor__(self, other: Index) -> Value:
+    def __xor__(self, other: Index) -> Register:
         return self.binary("xor", other)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self ^ -1
 
-    def __lshift__(self, other: Index) -> Value:
+    def __lshift__(self, other: Index) -> Register:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Index) -> Value:
+    def __rshift__(self, other: Index) -> Register:
         return self.binary("ashr" if self.dtype in _SIGNED else "lshr", other)
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Operand) -> Register:
         return self._compare("lt", other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: Operand) -> Register:
         return self._compare("le", other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Operand) -> Register:
         return self._compare("gt", other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Operand) -> Register:
         return self._compare("ge", other)
 
-    def equals(self, other: Operand) -> Value:
+    def equals(self, other: Operand) -> Register:
         return self._compare("eq", other)
 
-    def differs(self, other: Operand) -> Value:
+    def differs(self, other: Operand) -> Register:
         return self._compare("ne", other)
 
-    def is_nan(self) -> Value:
+    def is_nan(self) -> Register:
         return self.builder.pure(f"fcmp uno {self}, zeroinitializer", "bool", self.lanes)
 
 
-def _fold(instruction: str, left: Value, right: Value) -> Value | None:
+def _fold(instruction: str, left: Register, right: Register) -> Register | None:
     """Simplify index arithmetic, most of which is on constants once the shapes are baked in."""
     if left.known is not None and right.known is not None:
         if instruction in ("udiv", "urem") and (left.known < 0 or right.known <= 0):

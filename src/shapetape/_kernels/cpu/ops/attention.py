@@ -13,7 +13,7 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.exponentials import softmax_exp
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Operand, Value
+from shapetape._kernels.cpu.llvm.values import Index, Operand, Register
 from shapetape._kernels.cpu.ops.packing import pack
 from shapetape._kernels.cpu.ops.tile import MOST_ROWS, Matrix, TileShape, choose_tile, multiply_tile
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
@@ -34,7 +34,7 @@ def attention_kernel(attention: Attention, target: Target) -> Kernel:
     grid = [*inputs.batch, ceil_div(inputs.queries, size)]
     tasks = target.tasks(_cost(inputs, target), math.prod(grid))
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         block = _Block(b, inputs, pointers)
         mixed = block.query_scratch(inputs.value_width)
         for unit in b.loop(*b.share(task, tasks, math.prod(grid))):
@@ -56,7 +56,7 @@ def gradients_kernel(gradients: AttentionGradients, target: Target) -> Kernel:
     sharing = [length // kept for length, kept in zip(inputs.batch, own)] + [ceil_div(inputs.queries, size)]
     tasks = target.tasks(2.5 * _cost(inputs, target), math.prod(own))
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         block = _Block(b, inputs, pointers)
         changes, of_q = block.score_scratch(), block.query_scratch(inputs.width)
         of_k, of_v = (block.scratch(block.padded_keys, width) for width in (inputs.width, inputs.value_width))
@@ -147,7 +147,7 @@ class _Block:
         for position in b.loop(stride * first_key, stride * self.padded_keys, self.lanes):
             (matrix.start + position).store(b.constant(0, self.dtype, self.lanes))
 
-    def move_to(self, batch: list[Value], first: Value) -> None:
+    def move_to(self, batch: list[Register], first: Register) -> None:
         b, inputs, height = self.b, self.inputs, self.key_tile.rows
         self.batch, self.first = batch, first
         self.count = b.minimum(inputs.queries - first, self.size)
@@ -156,7 +156,7 @@ class _Block:
             visible = b.maximum(first + self.count + (inputs.keys - inputs.queries), 1)
             self.seen = b.minimum((visible + (height - 1)) // height * height, inputs.keys)
 
-    def rows(self, access: Access, batch: Sequence[Value]) -> Matrix:
+    def rows(self, access: Access, batch: Sequence[Register]) -> Matrix:
         start = self.pointers[access.slot] + access.offset + self.b.offset(batch, access.strides)
         return Matrix(start, access.strides[-2])
 
@@ -211,7 +211,7 @@ class _Block:
                     shape, self.count, scores.at(key), queries.at(0, column), sums.at(key, column), True
                 )
 
-    def _masked_score(self, key: Value, lane: Value) -> Value:
+    def _masked_score(self, key: Register, lane: Register) -> Register:
         b, inputs, lanes = self.b, self.inputs, self.softmax_lanes
         score = self.powers.at(key, lane).start.load(lanes) * inputs.scale
         if inputs.mask:

@@ -1,4 +1,4 @@
-"""The CPU kernel for each kind of description."""
+"""The CPU kernel for each kind of kernel spec."""
 
 from __future__ import annotations
 

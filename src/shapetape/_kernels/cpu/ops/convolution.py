@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.convolution_ends import RunningPhase, buffers_of, finish_pixel, pack_weights
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Product, Tiling, fill_up, pixels, window
@@ -81,7 +81,7 @@ class _Task:
         self.steps = b.scratch("int64", schedule.depth)
         self.rows = b.scratch("int64", schedule.block_pixels + self.tile.rows)
 
-    def emit(self, task: Value) -> None:
+    def emit(self, task: Register) -> None:
         b, schedule, convolution = self.b, self.schedule, self.convolution
         phases = len(convolution.down.phases), len(convolution.across.phases)
         for unit in b.loop(0, schedule.units) if schedule.tasks == 1 else [task]:
@@ -101,7 +101,7 @@ class _Task:
                 self._multiply(top, bottom)
                 self._finish(top, bottom)
 
-    def _packed(self, index: Value) -> Pointer:
+    def _packed(self, index: Register) -> Pointer:
         return self.weights + (index - self.first) * (self.tile.columns * self.schedule.depth)
 
     def _list_steps(self) -> None:
@@ -110,7 +110,7 @@ class _Task:
             position = 0, channel, row * down.walk.source_tap_step, column * across.walk.source_tap_step
             (self.steps + step).store(b.offset(position, self.convolution.source.strides))
 
-    def _multiply(self, top: Value, bottom: Value) -> None:
+    def _multiply(self, top: Register, bottom: Register) -> None:
         b, tiling, down, across, source = self.b, self.tiling, self.down, self.across, self.convolution.source
         for number, image, row, column in pixels(b, top, bottom, down.results, across.results):
             offset = b.offset((image, 0, down.source(row), across.source(column)), source.strides)
@@ -125,7 +125,7 @@ class _Task:
             product = Product(start, self.rows, self.steps, depth, self._packed(index))
             tiling.multiply(panel, product, bottom - top, self.sums.at(0, panel.channel - first), False)
 
-    def _prefetch(self, channels: Pointer, count: Value) -> None:
+    def _prefetch(self, channels: Pointer, count: Register) -> None:
         """Ask for a panel's part of the next block. Depthwise work is too light to hide the wait for it."""
         b, down, across, source = self.b, self.down, self.across, self.convolution.source
         lowest = b.maximum((down.taps - 1) * down.walk.source_tap_step, 0)
@@ -136,7 +136,7 @@ class _Task:
             for line in range(0, self.tile.columns, CACHE_LINE // source.dtype.itemsize):
                 (ahead + (self.rows + number).load() + line).prefetch(2)
 
-    def _finish(self, top: Value, bottom: Value) -> None:
+    def _finish(self, top: Register, bottom: Register) -> None:
         for number, image, row, column in pixels(self.b, top, bottom, self.down.results, self.across.results):
             pixel, sums = (
                 (image, self.down.result(row), self.across.result(column)),

@@ -8,7 +8,7 @@ from shapetape._kernels.cpu.kernel import buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.packing import pack, transposes
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, window
@@ -26,13 +26,13 @@ class RunningPhase:
         )
         self._result, self.results, self.taps, self._source, self._tap = fields
 
-    def result(self, index: Value) -> Value:
+    def result(self, index: Register) -> Register:
         return self._result + index * self.walk.result_step
 
-    def source(self, index: Value) -> Value:
+    def source(self, index: Register) -> Register:
         return self._source + index * self.walk.source_step
 
-    def tap(self, index: Value) -> Value:
+    def tap(self, index: Register) -> Register:
         return self._tap + index * self.walk.tap_step
 
 
@@ -70,8 +70,8 @@ def finish_pixel(
     convolution: Convolution,
     pointers: Sequence[Pointer],
     tiling: Tiling,
-    panels: tuple[Value, Value],
-    pixel: Sequence[Value],
+    panels: tuple[Register, Register],
+    pixel: Sequence[Register],
     sums: Pointer,
 ) -> None:
     """Add the bias to one pixel's sums for a range of panels, and run the epilogue."""
@@ -80,7 +80,7 @@ def finish_pixel(
     stop, rest = final.channel + final.columns, tiling.channels % lanes
     whole = stop // lanes * lanes if rest else stop
 
-    def finish(channel: Value, mask: Value | None) -> None:
+    def finish(channel: Register, mask: Register | None) -> None:
         value = (sums + -first + channel).load(lanes)
         if bias := convolution.bias:
             (apart,) = bias.strides

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_correlation import winograd_correlation
@@ -56,7 +56,7 @@ class _Schedule:
         self.tasks = self.parts * self.blocks
         self.final_tasks = target.tasks(vectors * (self.parts + tiling.lanes), tiling.panels)
 
-    def sum_part(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def sum_part(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The first stage."""
         source, change, _, partial = pointers
         tiling, windows, strides = self.tiling, self.correlation.windows, self.correlation.source.strides
@@ -81,7 +81,7 @@ class _Schedule:
                 sums = Matrix(partial + part * self.part_size + index * self.panel_size, self.width)
                 tiling.multiply(panel, product, self.rows, sums, top > start)
 
-    def _pack(self, change: Pointer, panel: Panel, top: Value, bottom: Value, packed: Matrix) -> None:
+    def _pack(self, change: Pointer, panel: Panel, top: Register, bottom: Register, packed: Matrix) -> None:
         b, lanes = change.builder, self.tiling.lanes
         masks = {at: b.first_lanes(panel.columns - at, lanes) for at in range(0, self.width, lanes)}
         for number, image, row, column in pixels(b, top, bottom, *self.correlation.windows.grid):
@@ -91,7 +91,7 @@ class _Schedule:
             for at, mask in masks.items():
                 packed.at(number, at).start.store((pixel + at).load(lanes, mask))
 
-    def add_parts(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def add_parts(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The second stage."""
         *_, result, partial = pointers
         lanes = self.tiling.lanes

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.index_check import IndexCheck
 
@@ -15,7 +15,7 @@ from shapetape._kernels.specs.index_check import IndexCheck
 def index_check_kernel(check: IndexCheck, target: Target) -> Kernel:
     """One task, as indices are few beside the data that they select."""
 
-    def emit(b: Builder, _: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, _: Register, pointers: Sequence[Pointer]) -> None:
         lanes, stride = target.lanes("int64"), check.indices.strides[0]
         first = b.index(pointers[0].load()).splat(lanes)
         lowest, highest = b.variable(first), b.variable(first)

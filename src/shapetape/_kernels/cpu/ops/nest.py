@@ -15,7 +15,7 @@ from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder
 from shapetape._kernels.cpu.llvm.expressions import evaluate
 from shapetape._kernels.cpu.llvm.ir import Variable
 from shapetape._kernels.cpu.llvm.pointers import Pointer, register_dtype
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.nest_schedule import SHORT_SUM, NestSchedule, Sweep
 from shapetape._kernels.cpu.ops.nest_transpose import transposing_kernel
 from shapetape._kernels.cpu.target import Target
@@ -30,7 +30,7 @@ _PAGE, _STORES_IN_FLIGHT = 4096, 384
 # In bytes: far enough to cover the latency of memory, near enough to stay in the first cache.
 _PREFETCH_AHEAD = 2048
 
-Known = dict[Expression, Value]
+Known = dict[Expression, Register]
 
 
 def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
@@ -53,16 +53,16 @@ def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
 class _Point:
     """Where the loops stand: the coordinates bound so far, and the lanes that are inside the shape."""
 
-    coordinates: dict[int, Value]
-    mask: Value | None = None
+    coordinates: dict[int, Register]
+    mask: Register | None = None
     # Vectors from the start of the row, which is where a kept value lies.
-    place: Value | None = None
+    place: Register | None = None
 
 
 class _Task:
     """Emits the code of one task. A value is computed in the outermost loop that can know it."""
 
-    def __init__(self, b: Builder, schedule: NestSchedule, task: Value, pointers: Sequence[Pointer]):
+    def __init__(self, b: Builder, schedule: NestSchedule, task: Register, pointers: Sequence[Pointer]):
         self.b, self.schedule, self.task, self.pointers = b, schedule, task, pointers
         self.nest, self.analysis, self.lanes = schedule.nest, schedule.analysis, schedule.lanes
         self.partials = {
@@ -100,7 +100,7 @@ class _Task:
         if schedule.streamed:
             b.fence()
 
-    def _units(self, known: Known, start: Value, stop: Value) -> None:
+    def _units(self, known: Known, start: Register, stop: Register) -> None:
         b, schedule = self.b, self.schedule
         sizes = [self.nest.shape[axis] for axis in schedule.unit_axes]
         for unit in b.loop(start, stop):
@@ -109,7 +109,7 @@ class _Task:
                 piece = b.index(0)
             self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), piece)
 
-    def _clear_of_loads(self, store: Store) -> Value:
+    def _clear_of_loads(self, store: Store) -> Register:
         """A load waits for an earlier store at the same offset in a page, which is slow if that streams."""
         clear = self.b.constant(True, "bool")
         for source in self.nest.sources:
@@ -121,7 +121,7 @@ class _Task:
     def _row_room(self) -> int:
         return self.schedule.vectors_per_row * self.lanes
 
-    def _unit(self, known: Known, point: _Point, piece: Value) -> None:
+    def _unit(self, known: Known, point: _Point, piece: Register) -> None:
         b, schedule = self.b, self.schedule
         if schedule.side_by_side:
             first = point.coordinates[schedule.last] = piece * self.lanes
@@ -134,7 +134,7 @@ class _Task:
         for store, value in zip(schedule.row_stores, values):
             self._store(store, value.splat(self.lanes if schedule.side_by_side else 1), point)
 
-    def _sweep(self, sweep: Sweep, known: Known, unit: _Point, piece: Value) -> None:
+    def _sweep(self, sweep: Sweep, known: Known, unit: _Point, piece: Register) -> None:
         b, schedule = self.b, self.schedule
         accumulators = [
             self._accumulator(reduction.combine, reduction.value.dtype, schedule.vectors_per_row)
@@ -166,7 +166,7 @@ class _Task:
             known[expression] = result.to(expression.dtype.name)
         self.saved.update(sweep.kept)
 
-    def _vectors(self, piece: Value) -> Iterator[tuple[Value, Value | None]]:
+    def _vectors(self, piece: Register) -> Iterator[tuple[Register, Register | None]]:
         """Loop over one piece of the last axis. Only the last piece can end in a partial vector."""
         b, schedule = self.b, self.schedule
         remainder = schedule.width % self.lanes
@@ -224,7 +224,7 @@ class _Task:
         needed = (part for x in analysis.expressions if not ready(x) for part in analysis.parts(x))
         self._compute([part for part in needed if ready(part) and part.op != "constant"], known, point)
 
-    def _compute(self, roots: Sequence[Expression], known: Known, point: _Point) -> list[Value]:
+    def _compute(self, roots: Sequence[Expression], known: Known, point: _Point) -> list[Register]:
         """Evaluate `roots`, starting from what is known, and add them to it."""
         cut: dict[Expression, Expression] = {}
 
@@ -243,7 +243,7 @@ class _Task:
         known.update(zip(roots, values))
         return list(values)
 
-    def _load(self, expression: Expression, known: Known, point: _Point) -> Value:
+    def _load(self, expression: Expression, known: Known, point: _Point) -> Register:
         lanes = self.lanes if self.schedule.last in self.analysis.axes[expression] else 1
         mask = point.mask if lanes > 1 else None
         match self.analysis.source(expression):
@@ -269,10 +269,10 @@ class _Task:
         for ahead in range(_PREFETCH_AHEAD, _PREFETCH_AHEAD + self.lanes * itemsize, CACHE_LINE):
             (vector + ahead // itemsize).prefetch()
 
-    def _jump(self, jump: Jump, known: Known) -> Value:
+    def _jump(self, jump: Jump, known: Known) -> Register:
         return self.b.minimum(self.b.maximum(known[jump.index], 0), jump.limit - 1) * jump.stride
 
-    def _offset(self, strides: Sequence[int], point: _Point) -> Value:
+    def _offset(self, strides: Sequence[int], point: _Point) -> Register:
         axes = sorted(point.coordinates)
         return self.b.offset([point.coordinates[axis] for axis in axes], [strides[axis] for axis in axes])
 
@@ -283,7 +283,7 @@ class _Task:
         assert point.place is not None
         return self.kept[expression] + point.place * self.lanes
 
-    def _store(self, store: Store, value: Value, point: _Point) -> None:
+    def _store(self, store: Store, value: Register, point: _Point) -> None:
         pointer = self._pointer(store.target, point)
         if store not in self.schedule.streamed or point.mask is not None:
             pointer.store(value, point.mask, store.target.strides[-1])
@@ -300,22 +300,22 @@ class _Task:
         wide = self.schedule.accumulator_dtype(combine, dtype, terms)
         return self.b.variable(_identity(self.b, combine, wide.name, self.lanes))
 
-    def _accumulate(self, combine: Combine, accumulator: Variable, value: Value, point: _Point) -> None:
+    def _accumulate(self, combine: Combine, accumulator: Variable, value: Register, point: _Point) -> None:
         combined = _combine(self.b, combine, accumulator.value, value.to(accumulator.value.dtype))
         if point.mask is not None:
             combined = self.b.select(point.mask, combined, accumulator.value)
         accumulator.value = combined
 
-    def _across_lanes(self, combine: Combine, vector: Value) -> Value:
+    def _across_lanes(self, combine: Combine, vector: Register) -> Register:
         return self.b.reduce(vector, functools.partial(_combine, self.b, combine))
 
-    def _add_to_partial(self, total: Total, value: Value, point: _Point) -> None:
+    def _add_to_partial(self, total: Total, value: Register, point: _Point) -> None:
         pointer = self.partials[total] + self._offset(total.target.strides, point)
         so_far = pointer.load(value.lanes, point.mask)
         pointer.store(_combine(self.b, total.combine, so_far, value.to(pointer.dtype)), point.mask)
 
 
-def _address(pointer: Pointer) -> Value:
+def _address(pointer: Pointer) -> Register:
     return pointer.builder.pure(f"ptrtoint {pointer.address} to i64", "int64")
 
 
@@ -331,13 +331,13 @@ def _finish_totals(b: Builder, schedule: NestSchedule, pointers: Sequence[Pointe
             (pointers[total.target.slot] + position).store(result.value.to(total.target.dtype.name), mask)
 
 
-def _combine(b: Builder, combine: Combine, left: Value, right: Value) -> Value:
+def _combine(b: Builder, combine: Combine, left: Register, right: Register) -> Register:
     dtype = np.dtype(left.dtype)
     operands = {input_(0, dtype): left, input_(1, dtype): right.splat(left.lanes)}
     return evaluate(b, [call(_OPERATIONS[combine], *operands)], operands.__getitem__)[0]
 
 
-def _identity(b: Builder, combine: Combine, dtype: str, lanes: int) -> Value:
+def _identity(b: Builder, combine: Combine, dtype: str, lanes: int) -> Register:
     if combine in ("sum", "prod"):
         return b.constant(int(combine == "prod"), dtype, lanes)
     lowest, highest = -math.inf, math.inf

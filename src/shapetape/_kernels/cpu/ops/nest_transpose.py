@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.nest import LoopNest
@@ -36,8 +36,8 @@ def transposing_kernel(nest: LoopNest, target: Target) -> Kernel | None:
     sizes = [*(nest.shape[axis] for axis in outer), ceil_div(height, _BAND)]
     tasks = target.tasks(math.prod(nest.shape) / side * _INSTRUCTIONS_PER_VECTOR, math.prod(sizes))
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
-        def at(access: Access, coordinates: Sequence[Value]) -> Pointer:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
+        def at(access: Access, coordinates: Sequence[Register]) -> Pointer:
             strides = [access.strides[axis] for axis in (*outer, across, last)]
             return pointers[access.slot] + access.offset + b.offset(coordinates, strides)
 

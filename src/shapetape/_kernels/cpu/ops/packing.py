@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.target import ITEM_SIZE
 
@@ -35,7 +35,9 @@ def pack(
             into.at(row, column).start.store(vector)
 
 
-def pack_panels(source: Pointer, stride: int, rows: Index, columns: Value, into: Matrix, width: int) -> None:
+def pack_panels(
+    source: Pointer, stride: int, rows: Index, columns: Register, into: Matrix, width: int
+) -> None:
     """Cut dense rows into panels of `width` columns, reading in the order of memory.
 
     Panel `p` becomes row `p` of `into`, with its own rows end to end.
@@ -49,7 +51,7 @@ def pack_panels(source: Pointer, stride: int, rows: Index, columns: Value, into:
                 place.at(panel, column).start.store((start + panel * width + column).load(lanes))
 
 
-def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Value) -> None:
+def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Register) -> None:
     """Column `c` of the block lies along memory, `c * stride` past `source`."""
     stride, into_stride, rows, columns = numbers
     lanes, group = b.target.lanes(source.dtype), _GROUP_BYTES // ITEM_SIZE[source.dtype]
@@ -69,7 +71,7 @@ def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Value) -> N
                 (into + first + row * into_stride + into_stride * offset).store(part)
 
 
-def _interleave(one: Value, other: Value, group: int, half: int) -> Value:
+def _interleave(one: Register, other: Register, group: int, half: int) -> Register:
     """Alternate the elements in one half of each group."""
     picks = [
         start + half * group // 2 + lane // 2 + lane % 2 * one.lanes

@@ -9,7 +9,7 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.window_tile import pixels
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.access import Access
@@ -29,13 +29,13 @@ def max_pool_kernel(pool: MaxPool, target: Target) -> Kernel:
     def largest(
         b: Builder,
         pointers: Sequence[Pointer],
-        image: Value,
-        row: Value,
-        column: Value,
-        channel: Value,
-        mask: Value | None,
-    ) -> tuple[Value, Value]:
-        def read(i: Index, j: Index) -> tuple[Value, Value]:
+        image: Register,
+        row: Register,
+        column: Register,
+        channel: Register,
+        mask: Register | None,
+    ) -> tuple[Register, Register]:
+        def read(i: Index, j: Index) -> tuple[Register, Register]:
             (high, y), (wide, x) = _inside(b, down, row, i), _inside(b, across, column, j)
             value = _at(pointers, pool.source, image, channel, y, x).load(lanes, mask)
             return value, (high * across.taps + wide).to("int32").splat(lanes)
@@ -50,7 +50,7 @@ def max_pool_kernel(pool: MaxPool, target: Target) -> Kernel:
                     winner.value = b.select(stays, winner.value, tap)
         return best.value, winner.value
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         for _, image, row, column in pixels(b, *b.share(task, tasks, count), *pool.windows.grid):
             for channel, mask in b.chunks(0, pool.channels, lanes):
                 values = largest(b, pointers, image, row, column, channel, mask)
@@ -69,7 +69,7 @@ def unpick_kernel(unpick: Unpick, target: Target) -> Kernel:
     lanes = target.lanes(dtype)
     tasks = _tasks(target, count, ceil_div(unpick.channels, lanes) * _overlap(down) * _overlap(across))
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         for _, image, row, column in pixels(b, *b.share(task, tasks, count), *unpick.windows.image):
             for channel, mask in b.chunks(0, unpick.channels, lanes):
                 total = b.variable(b.constant(0, dtype, lanes))
@@ -96,7 +96,12 @@ def _tasks(target: Target, count: int, taps: int) -> int:
 
 
 def _at(
-    pointers: Sequence[Pointer], access: Access, image: Value, channel: Value, row: Value, column: Value
+    pointers: Sequence[Pointer],
+    access: Access,
+    image: Register,
+    channel: Register,
+    row: Register,
+    column: Register,
 ) -> Pointer:
     return pointers[access.slot] + image.builder.offset((image, 0, row, column), access.strides) + channel
 
@@ -105,7 +110,7 @@ def _repeat(b: Builder, count: int) -> Iterable[Index]:
     return range(count) if count <= _MOST_UNROLLED else b.loop(0, count)
 
 
-def _inside(b: Builder, along: Slide, window: Value, tap: Index) -> tuple[Value, Value]:
+def _inside(b: Builder, along: Slide, window: Register, tap: Index) -> tuple[Register, Register]:
     """The nearest tap that is not padding, and its position. Seeing an element twice changes no maximum."""
     start, nearest = window * along.stride - along.before, b.index(tap)
     if along.before:
@@ -120,7 +125,9 @@ def _overlap(along: Slide) -> int:
     return ceil_div((along.taps - 1) * along.dilation + 1, along.stride)
 
 
-def _covering(b: Builder, along: Slide, position: Value, back: Index) -> tuple[Value, Value, Value]:
+def _covering(
+    b: Builder, along: Slide, position: Register, back: Index
+) -> tuple[Register, Register, Register]:
     """The window `back` before the last to start by `position`, its tap there, and whether both exist."""
     window = (position + along.before) // along.stride - back
     distance = (position + along.before) % along.stride + back * along.stride

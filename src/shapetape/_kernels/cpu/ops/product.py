@@ -10,7 +10,7 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.packing import pack, pack_panels
 from shapetape._kernels.cpu.ops.product_dots import dot_stage, suits_dots
 from shapetape._kernels.cpu.ops.product_schedule import ProductSchedule, epilogue_accesses
@@ -36,7 +36,7 @@ def product_kernel(product: MatrixProduct, target: Target) -> Kernel:
     return Kernel(product, target, buffers, (stage, _adding_shares(schedule)), (shares,))
 
 
-def _share(schedule: ProductSchedule, pointers: Sequence[Pointer], part: Index, row: Value) -> Pointer:
+def _share(schedule: ProductSchedule, pointers: Sequence[Pointer], part: Index, row: Register) -> Pointer:
     """Where one part of the depth leaves its sums for a row."""
     return pointers[-1] + (row + part * schedule.product.rows) * schedule.padded(schedule.product.columns)
 
@@ -47,7 +47,7 @@ def _adding_shares(schedule: ProductSchedule) -> Stage:
     cost = 4 * (schedule.depth_parts + len(epilogue_accesses(product)))
     tasks = schedule.target.tasks(cost * product.rows * product.columns / lanes, product.rows)
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         for row in b.loop(*b.share(task, tasks, product.rows)):
             for column, mask in b.chunks(0, product.columns, lanes):
                 total = b.variable((_share(schedule, pointers, 0, row) + column).load(lanes))
@@ -119,11 +119,11 @@ class _Task:
         stride = self.schedule.padded(length)
         return Matrix(self.b.scratch(self.schedule.dtype, rows * stride), stride)
 
-    def _element(self, access: Access, row: Value, column: Value) -> Pointer:
+    def _element(self, access: Access, row: Register, column: Register) -> Pointer:
         offset = self.b.offset([*self.batch, row, column], access.strides)
         return self.pointers[access.slot] + access.offset + offset
 
-    def emit(self, task: Value) -> None:
+    def emit(self, task: Register) -> None:
         b, schedule, product = self.b, self.schedule, self.product
         one_each, grid = schedule.tasks == schedule.units, [schedule.row_parts, schedule.column_parts]
         for unit in [task] if one_each else b.loop(*b.share(task, schedule.tasks, schedule.units)):
@@ -147,12 +147,12 @@ class _Task:
                 )
                 self._slice(first, last)
 
-    def _strip_start(self, row: Value) -> Value:
+    def _strip_start(self, row: Register) -> Register:
         """The last strip overlaps the one before, and so needs no code of its own."""
         rows = self.product.rows
         return self.b.minimum(row, rows - self.tile.rows) if rows % self.tile.rows else row
 
-    def _slice(self, first: Value, last: Value) -> None:
+    def _slice(self, first: Register, last: Register) -> None:
         b, schedule, product = self.b, self.schedule, self.product
         self.depth = b.minimum(product.depth - self.near, schedule.slice_depth)
         top = self._strip_start(self.top)
@@ -189,10 +189,10 @@ class _Task:
             columns = b.minimum(self.columns - column, width)
             pack(right + column * strides[1], strides, self.depth, columns, panel, shallowest)
 
-    def _strip(self, row: Value, left: Matrix, right: Pointer, sums: Matrix) -> None:
+    def _strip(self, row: Register, left: Matrix, right: Pointer, sums: Matrix) -> None:
         b, schedule, product, width = self.b, self.schedule, self.product, self.tile.columns
 
-        def multiply(column: Value, columns: int) -> None:
+        def multiply(column: Register, columns: int) -> None:
             panel = Matrix(right + column, product.right.strides[-2])
             if schedule.packs_right:
                 panel = Matrix(self.panels.at(column // width).start, width)
@@ -213,13 +213,13 @@ class _Task:
         with b.when(self.finishing):
             self._finish(row, sums)
 
-    def _prefetch(self, access: Access, first_row: Value, column: Value) -> None:
+    def _prefetch(self, access: Access, first_row: Register, column: Register) -> None:
         """Have a tile's part of the epilogue's memory arrive while the tile is computed."""
         for row in self.b.loop(first_row, first_row + self.tile.rows):
             for offset in range(0, self.tile.columns, CACHE_LINE // access.dtype.itemsize):
                 (self._element(access, row, self.first + column) + offset).prefetch(2)
 
-    def _finish(self, first_row: Value, sums: Matrix) -> None:
+    def _finish(self, first_row: Register, sums: Matrix) -> None:
         b, product, lanes = self.b, self.product, self.schedule.epilogue_lanes
         for row in b.loop(first_row, b.minimum(first_row + self.tile.rows, product.rows)):
             line = sums.at(row - self._strip_start(first_row)).start
@@ -234,7 +234,7 @@ class _Task:
                         result, mask
                     )
 
-    def _vectors(self, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    def _vectors(self, lanes: int) -> Iterator[tuple[Register, Register | None]]:
         """Like `Builder.chunks` over the block, with a constant mask if only the last block needs one."""
         b, rest = self.b, self.product.columns % lanes
         if self.tile.columns % lanes:

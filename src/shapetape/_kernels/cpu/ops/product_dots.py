@@ -13,7 +13,7 @@ from shapetape._kernels.cpu.kernel import Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.product import MatrixProduct
@@ -44,7 +44,7 @@ def dot_stage(product: MatrixProduct, target: Target) -> Stage:
     )
     tasks = target.tasks(vectors * (product.rows + _READ_COST), units)
 
-    def emit(b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         sums = Matrix(b.scratch(product.left.dtype.name, product.rows * _BLOCK), _BLOCK)
         for unit in b.loop(*b.share(task, tasks, units)):
             *batch, block = b.unravel(unit, [*product.batch, blocks])
@@ -57,8 +57,8 @@ def _block(
     b: Builder,
     product: MatrixProduct,
     pointers: Sequence[Pointer],
-    batch: list[Value],
-    first: Value,
+    batch: list[Register],
+    first: Register,
     sums: Matrix,
 ) -> None:
     left, right = (
@@ -69,7 +69,7 @@ def _block(
     height = ceil_div(product.rows, ceil_div(product.rows, tallest))
     columns = b.minimum(product.columns - first, _BLOCK)
 
-    def compute(chosen: list[Value]) -> None:
+    def compute(chosen: list[Register]) -> None:
         for position in b.loop(0, product.rows, height):
             top = b.minimum(position, product.rows - height)
             rows = [left.at(top + row).start for row in range(height)]
@@ -99,8 +99,8 @@ def _block(
 
 
 def _dots(
-    rows: Sequence[Pointer], columns: Sequence[Pointer], start: Value, stop: Value, ahead: int
-) -> list[list[Value]]:
+    rows: Sequence[Pointer], columns: Sequence[Pointer], start: Register, stop: Register, ahead: int
+) -> list[list[Register]]:
     """For each column, its dot product with each row. What lies `ahead` of the columns is prefetched."""
     b, dtype = rows[0].builder, rows[0].dtype
     lanes = b.target.lanes(dtype)

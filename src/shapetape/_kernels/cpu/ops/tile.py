@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.target import Target
 
 # Nearly every processor starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
@@ -62,7 +62,7 @@ class Tile:
             for total, vector in zip(row, vectors):
                 total.value = self.b.fma(scalar, vector, total.value)
 
-    def store(self, result: Matrix, add: Value) -> None:
+    def store(self, result: Matrix, add: Register) -> None:
         """Write the sums as whole vectors, or `add` them to what is there."""
         places = [result.at(row).start + start for row, start, _, _ in self.vectors()]
         sums = [total for row in self.sums for total in row]
@@ -72,7 +72,7 @@ class Tile:
         for place, total in zip(places, sums):
             place.store(total.value)
 
-    def vectors(self) -> Iterator[tuple[int, int, Value, Value]]:
+    def vectors(self) -> Iterator[tuple[int, int, Register, Register]]:
         """The row, first column, value and mask of each register."""
         for row, sums in enumerate(self.sums):
             for start, mask, total in zip(self.starts, self.masks, sums):
@@ -115,7 +115,7 @@ def multiply_tile(
     left: Matrix,
     right: Matrix,
     result: Matrix,
-    add: Value | bool = False,
+    add: Register | bool = False,
     transposed: bool = False,
 ) -> None:
     """Set one tile of `result` to `left @ right`, or `add` that to it. The depth is at least 1.
@@ -125,7 +125,7 @@ def multiply_tile(
     """
     b = result.start.builder
 
-    def body(b: Builder, a: Pointer, r: Pointer, out: Pointer, *numbers: Value) -> None:
+    def body(b: Builder, a: Pointer, r: Pointer, out: Pointer, *numbers: Register) -> None:
         steps, left_stride, right_stride, result_stride, adding = numbers
         tile, step = Tile(b, out.dtype, shape), b.variable(b.index(0))
         rows = [] if transposed else [a + left_stride * row for row in range(shape.rows)]
@@ -139,5 +139,5 @@ def multiply_tile(
         tile.store(Matrix(out, result_stride), adding)
 
     numbers = map(b.index, (depth, left.stride, right.stride, result.stride))
-    adding = add if isinstance(add, Value) else b.constant(add, "bool")
+    adding = add if isinstance(add, Register) else b.constant(add, "bool")
     b.subroutine(("tile", shape, transposed), body, left.start, right.start, result.start, *numbers, adding)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.tile import Matrix, Tile, TileShape, choose_tile
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.convolution import Channels
@@ -22,12 +22,12 @@ from shapetape._kernels.specs.convolution import Channels
 class Panel(NamedTuple):
     """Up to a tile's width of one group's columns."""
 
-    group: Value
-    column: Value
-    columns: Value
+    group: Register
+    column: Register
+    columns: Register
     # Where the first column stands among the channels of the result, and the first that it reads.
-    channel: Value
-    source_channel: Value
+    channel: Register
+    source_channel: Register
 
 
 class Product(NamedTuple):
@@ -36,7 +36,7 @@ class Product(NamedTuple):
     source: Pointer
     rows: Pointer
     steps: Pointer
-    depth: Value
+    depth: Register
     packed: Pointer
 
 
@@ -58,7 +58,7 @@ class Tiling:
         self.group_panels = ceil_div(self.columns, self.tile.columns)
         self.panels = self.groups * self.group_panels
 
-    def panel(self, index: Value) -> Panel:
+    def panel(self, index: Register) -> Panel:
         """One of the panels, which are numbered through all groups."""
         b, width = index.builder, self.tile.columns
         group, within = b.unravel(index, [self.groups, self.group_panels])
@@ -76,11 +76,11 @@ class Tiling:
             yield self.tile if whole else narrow
 
     def multiply(
-        self, panel: Panel, product: Product, rows: Index, result: Matrix, add: Value | bool
+        self, panel: Panel, product: Product, rows: Index, result: Matrix, add: Register | bool
     ) -> None:
         """Set `rows` rows of `result` to the product, or `add` to them. Whole tiles are written."""
         b = product.source.builder
-        adding = add if isinstance(add, Value) else b.constant(add, "bool")
+        adding = add if isinstance(add, Register) else b.constant(add, "bool")
         for shape in self.shapes(panel):
             key, body = ("windows", shape, self.tile, self.by_lane), functools.partial(self._tiles, shape)
             b.subroutine(key, body, *product, b.index(rows), result.start, b.index(result.stride), adding)
@@ -105,8 +105,8 @@ def _add_by_lane(tile: Tile, left: Sequence[Pointer], right: Pointer) -> None:
 
 
 def pixels(
-    b: Builder, start: Value, stop: Value, height: Index, width: Index
-) -> Iterator[tuple[Value, Value, Value, Value]]:
+    b: Builder, start: Register, stop: Register, height: Index, width: Index
+) -> Iterator[tuple[Register, Register, Register, Register]]:
     """Loop over some pixels of a batch. Yields each one's number from `start`, image, row and column."""
     for line in b.loop(start // width, (stop + width - 1) // width):
         image, row, first = line // height, line % height, line * width
@@ -116,7 +116,7 @@ def pixels(
 
 def window(
     b: Builder, inputs: int, height: Index, width: Index
-) -> Iterator[tuple[Value, Value, Value, Value]]:
+) -> Iterator[tuple[Register, Register, Register, Register]]:
     """Loop over a window in the order of a weight. Yields each element's number, channel, row and column."""
     for channel in b.loop(0, inputs):
         for row in b.loop(0, height):
@@ -124,7 +124,7 @@ def window(
                 yield (channel * height + row) * width + column, channel, row, column
 
 
-def fill_up(table: Pointer, count: Value, rows: int) -> None:
+def fill_up(table: Pointer, count: Register, rows: int) -> None:
     """Repeat a table's first offset after its last, so that a final tile of `rows` reads valid places."""
     for index in table.builder.loop(count, count + (rows - 1)):
         (table + index).store(table.load())

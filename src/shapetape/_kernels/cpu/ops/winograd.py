@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.convolution import Channels
@@ -53,12 +53,14 @@ class Patches:
         fewest = max(_FEWEST_PATCHES, PLACES * inputs * writes * 4 // _BYTES_PER_PATCH)
         return cost < _WORTHWHILE * direct and self.count >= fewest
 
-    def results(self, axis: int, patch: Value) -> Value:
+    def results(self, axis: int, patch: Register) -> Register:
         """How many results a patch has along an axis: two, but one at the end of an odd size."""
         size = self.space[axis]
         return patch.builder.minimum(size - patch * 2, 2) if size % 2 else patch.like(2)
 
-    def transform(self, source: Pointer, image: Value, row: Value, column: Value, into: Pointer) -> None:
+    def transform(
+        self, source: Pointer, image: Register, row: Register, column: Register, into: Pointer
+    ) -> None:
         """Transform the patch at this position of the grid."""
         b, strides = source.builder, self.source.strides
         lanes, corner = b.target.lanes(DTYPE), source + b.offset((image, 0, row * 2, column * 2), strides)
@@ -71,32 +73,32 @@ class Patches:
                 (into + channel + place * self.place_size).store(value)
 
 
-def both_ways(transform: Callable[..., Sequence[Value]], square: Sequence[Value]) -> list[Value]:
+def both_ways(transform: Callable[..., Sequence[Register]], square: Sequence[Register]) -> list[Register]:
     """Apply a transform along each row of a row-major square, and then down each column."""
     side = math.isqrt(len(square))
     rows = [transform(*square[start : start + side]) for start in range(0, len(square), side)]
     return [value for row in zip(*(transform(*column) for column in zip(*rows))) for value in row]
 
 
-def _from_source(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+def _from_source(a: Register, b: Register, c: Register, d: Register) -> Sequence[Register]:
     return a - c, b + c, c - b, b - d
 
 
-def from_weight(a: Value, b: Value, c: Value) -> Sequence[Value]:
+def from_weight(a: Register, b: Register, c: Register) -> Sequence[Register]:
     """Three taps at the four places."""
     return a, (a + c + b) * 0.5, (a + c - b) * 0.5, c
 
 
-def to_weight(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+def to_weight(a: Register, b: Register, c: Register, d: Register) -> Sequence[Register]:
     """The transpose of `from_weight`."""
     return a + (b + c) * 0.5, (b - c) * 0.5, (b + c) * 0.5 + d
 
 
-def to_results(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+def to_results(a: Register, b: Register, c: Register, d: Register) -> Sequence[Register]:
     """Two results from the products at the four places."""
     return a + b + c, b - c - d
 
 
-def from_results(a: Value, b: Value) -> Sequence[Value]:
+def from_results(a: Register, b: Register) -> Sequence[Register]:
     """The transpose of `to_results`."""
     return a, a + b, a - b, -b

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.convolution_ends import RunningPhase, buffers_of, finish_pixel, pack_weights
 from shapetape._kernels.cpu.ops.tile import Matrix, Tile
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, pixels
@@ -64,7 +64,7 @@ class _Schedule:
         self.blocks = min(tiling.panels, ceil_div(wanted, self.parts), most_blocks)
         self.block_columns = ceil_div(tiling.panels, self.blocks) * self.width
 
-    def transform_weights(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def transform_weights(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The first stage. Each panel becomes one packed panel for each place."""
         convolution, tiling, width = self.convolution, self.tiling, self.width
         phases = [RunningPhase(b, walk, 0) for walk in (convolution.down, convolution.across)]
@@ -81,7 +81,7 @@ class _Schedule:
                     for place, value in enumerate(both_ways(from_weight, square)):
                         into.at(place).start.store(value)
 
-    def convolve(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def convolve(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The second stage."""
         convolution, patches = self.convolution, self.patches
         transformed, products = (
@@ -111,7 +111,9 @@ class _Schedule:
                         pixel, own = (image, row * 2 + i, column * 2 + j), sums.at(number * 4 + i * 2 + j)
                         finish_pixel(convolution, pointers, self.tiling, panels, pixel, own.start)
 
-    def _multiply(self, panel: Panel, left: Matrix, weights: Pointer, count: Value, products: Matrix) -> None:
+    def _multiply(
+        self, panel: Panel, left: Matrix, weights: Pointer, count: Register, products: Matrix
+    ) -> None:
         b, inputs = weights.builder, self.tiling.inputs
         for shape in self.tiling.shapes(panel):
             for place in b.loop(0, PLACES):
@@ -124,7 +126,7 @@ class _Schedule:
                         tile.add_product(scalars, right + channel * self.width)
                     tile.store(products.at(top, place * self.width), b.constant(False, "bool"))
 
-    def _combine(self, panel: Panel, products: Matrix, count: Value, sums: Matrix) -> None:
+    def _combine(self, panel: Panel, products: Matrix, count: Register, sums: Matrix) -> None:
         b = count.builder
         for number in b.loop(0, count):
             for column in b.loop(0, panel.columns, self.lanes):

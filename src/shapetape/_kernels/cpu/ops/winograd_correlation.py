@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.tile import Matrix, multiply_tile
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, pixels
 from shapetape._kernels.cpu.ops.winograd import (
@@ -56,10 +56,10 @@ class _Schedule:
         self.parts = min(ceil_div(wanted, self.blocks), ceil_div(patches.count, BLOCK))
         self.final_tasks = target.tasks(vectors * (self.parts + self.lanes), tiling.panels * tiling.inputs)
 
-    def _places(self, partial: Pointer, panel_index: Value) -> Matrix:
+    def _places(self, partial: Pointer, panel_index: Register) -> Matrix:
         return Matrix(partial + panel_index * (PLACES * self.place_size), self.place_size)
 
-    def sum_part(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def sum_part(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The first stage."""
         source, change, _, partial = pointers
         patches, tiling, width = self.patches, self.tiling, self.width
@@ -85,7 +85,7 @@ class _Schedule:
                             )
 
     def _transform_change(
-        self, change: Pointer, panel: Panel, position: Sequence[Value], places: Matrix
+        self, change: Pointer, panel: Panel, position: Sequence[Register], places: Matrix
     ) -> None:
         b, strides, (image, row, column) = change.builder, self.correlation.change.strides, position
         corner = change + panel.channel + b.offset((image, 0, row * 2, column * 2), strides)
@@ -102,7 +102,7 @@ class _Schedule:
             for place, value in enumerate(both_ways(from_results, square)):
                 places.at(place, at).start.store(value)
 
-    def add_parts(self, b: Builder, task: Value, pointers: Sequence[Pointer]) -> None:
+    def add_parts(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The second stage."""
         *_, result, partial = pointers
         tiling, lanes, inputs = self.tiling, self.lanes, self.tiling.inputs

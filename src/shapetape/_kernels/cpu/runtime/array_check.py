@@ -15,7 +15,7 @@ import numpy as np
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder
 from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Value
+from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.runtime.builtin import builtin
 from shapetape._kernels.cpu.runtime.engine import Library, compiling
 from shapetape._kernels.cpu.target import host_target
@@ -73,20 +73,20 @@ def _native() -> Callable[..., bool]:
 def _emit(b: Builder) -> None:
     parameters = [b.fresh("int64") for _ in range(3)]
 
-    def at(address: Value, dtype: str = "int64") -> Pointer:
+    def at(address: Register, dtype: str = "int64") -> Pointer:
         return Pointer(b.pure(f"inttoptr {address} to ptr", "pointer"), dtype)
 
-    def field(array: Value, name: _Field) -> Value:
+    def field(array: Register, name: _Field) -> Register:
         return (at(array + object.__basicsize__) + name).load()
 
-    def answer(truth: bool) -> Value:
+    def answer(truth: bool) -> Register:
         return b.call("PyBool_FromLong", "int64", b.index(int(truth)))
 
-    def require(condition: Value) -> None:
+    def require(condition: Register) -> None:
         with b.when(~condition):
             b.leave(answer(False))
 
-    def has_flags(array: Value, flags: int) -> Value:
+    def has_flags(array: Register, flags: int) -> Register:
         return (field(array, _Field.FLAGS) & flags).equals(flags)
 
     table, arrays = field(at(parameters[1]).load(), _Field.DATA), (at(parameters[1]) + 1).load()

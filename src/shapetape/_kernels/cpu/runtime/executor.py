@@ -1,9 +1,9 @@
-"""The native code that runs every program, and the loop of the team's workers.
+"""The native code that runs every program, and the loop of the thread pool's workers.
 
-Each member of the team has a seat, with a queue that holds a run of task numbers. The caller takes seat
-0, deals a stage's tasks out and starts on its own. Whoever runs out takes tasks from the back of the other
-queues. So nobody ever waits for a thread that is asleep or has lost its processor, unless that thread is
-in the middle of a task. All the structures are arrays of 64-bit words, indexed by the enumerations here.
+Each worker has a queue that holds a run of task numbers. The calling thread is worker 0: it deals a stage's
+tasks out and starts on its own. Whoever runs out steals tasks from the back of the other queues. So nobody
+ever waits for a thread that is asleep or has lost its processor, unless that thread is in the middle of a
+task. All the structures are arrays of 64-bit words, indexed by the enumerations here.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.runtime.system import (
     atomic_load,
     atomic_update,
@@ -30,14 +30,14 @@ from shapetape._kernels.cpu.runtime.system import (
 from shapetape._kernels.cpu.target import Target
 
 
-class Seat(IntEnum):
-    """One member's place. Words that different threads write lie 128 bytes apart."""
+class Worker(IntEnum):
+    """One worker's state. Words that different threads write lie 128 bytes apart."""
 
     QUEUE = 0  # The next task in the low half, and the end of the run in the high half.
     JOB = 1
     ASLEEP = 16
-    UNFINISHED = 32  # Seat 0 only: tasks of the current stage that are not done.
-    TAKEN = 48  # Seat 0 only: whether some caller is using the team.
+    UNFINISHED = 32  # Worker 0 only: tasks of the current stage that are not done.
+    TAKEN = 48  # Worker 0 only: whether some caller is using the pool.
     MUTEX = 64
     CONDITION = 80
     SIZE = 96
@@ -51,13 +51,13 @@ class Job(IntEnum):
     FAULT_CODE = 2
     FAULT_DETAIL = 3
     FUNCTION = 8
-    MEMBERS = 9
+    WORKERS = 9
     SCRATCH = 10
     SCRATCH_BYTES = 11
     ARGUMENTS = 12
 
 
-class Plan(IntEnum):
+class Header(IntEnum):
     """The header of a program. Offsets into the workspace count bytes."""
 
     STEPS = 0
@@ -68,8 +68,8 @@ class Plan(IntEnum):
     SIZE = 5
 
 
-class Step(IntEnum):
-    """One stage of a plan. Each of its arguments follows, as the number of a base and an offset from it."""
+class Command(IntEnum):
+    """One stage of a program. Each argument follows, as the number of a base and an offset from it."""
 
     FUNCTION = 0
     TASKS = 1
@@ -87,29 +87,29 @@ _SPINS_PER_CLOCK_READING = 32
 _HALF = 32
 
 
-def runtime_module(target: Target, seats_address: int) -> Module:
-    """Define `team_enter` and `team_work` for the team whose seats lie at that address."""
+def runtime_module(target: Target, states_address: int) -> Module:
+    """Define `pool_enter` and `pool_work` for the pool whose workers' states lie at that address."""
     module = Module(target, optimised=False)
     for emit in (_claim, _perform, _drain, _wake, _share, _work, _run, _enter):
         b = Builder(module)
-        emit(b, Pointer(Value(b, f"inttoptr (i64 {seats_address} to ptr)", "pointer", 1), "int64"))
+        emit(b, Pointer(Register(b, f"inttoptr (i64 {states_address} to ptr)", "pointer", 1), "int64"))
     return module
 
 
 @contextmanager
-def _function(b: Builder, name: str, count: int) -> Iterator[list[Value]]:
+def _function(b: Builder, name: str, count: int) -> Iterator[list[Register]]:
     """A function from `count` words to one. It returns zero unless it leaves early."""
     parameters = [b.fresh("int64") for _ in range(count)]
     yield parameters
     b.emit("ret i64 0")
-    b.define(f"team_{name}", "i64", parameters, "" if name in ("enter", "work") else "internal")
+    b.define(f"pool_{name}", "i64", parameters, "" if name in ("enter", "work") else "internal")
 
 
-def _call(b: Builder, name: str, *arguments: Index) -> Value:
-    return b.instruction(f"call i64 @team_{name}({', '.join(str(b.index(x)) for x in arguments)})", "int64")
+def _call(b: Builder, name: str, *arguments: Index) -> Register:
+    return b.instruction(f"call i64 @pool_{name}({', '.join(str(b.index(x)) for x in arguments)})", "int64")
 
 
-def _words(address: Value) -> Pointer:
+def _words(address: Register) -> Pointer:
     return Pointer(address.builder.pure(f"inttoptr {address} to ptr", "pointer"), "int64")
 
 
@@ -117,14 +117,14 @@ def _forever(b: Builder) -> Iterator[None]:
     return b.do_while(lambda: b.constant(True, "bool"))
 
 
-def _has_tasks(queue: Value) -> Value:
+def _has_tasks(queue: Register) -> Register:
     return (queue & (1 << _HALF) - 1) < queue >> _HALF
 
 
-def _claim(b: Builder, seats: Pointer) -> None:
-    """Take a task from a member's queue, or return -1. The job cannot end before that task is reported."""
-    with _function(b, "claim", 2) as (member, owner):
-        word, own = seats + (owner * Seat.SIZE + Seat.QUEUE), member.equals(owner)
+def _claim(b: Builder, states: Pointer) -> None:
+    """Take a task from a worker's queue, or return -1. The job cannot end before that task is reported."""
+    with _function(b, "claim", 2) as (worker, owner):
+        word, own = states + (owner * Worker.SIZE + Worker.QUEUE), worker.equals(owner)
         for _ in _forever(b):
             queue = atomic_load(word)
             with b.when(~_has_tasks(queue)):
@@ -135,9 +135,9 @@ def _claim(b: Builder, seats: Pointer) -> None:
 
 def _perform(b: Builder, _: Pointer) -> None:
     """Run one task. Of several faults the lowest task's is kept, so that the error is always the same."""
-    with _function(b, "perform", 3) as (address, member, task):
+    with _function(b, "perform", 3) as (address, worker, task):
         job, detail = _words(address), b.stack("int64", 1)
-        scratch = _words((job + Job.SCRATCH).load() + member * (job + Job.SCRATCH_BYTES).load())
+        scratch = _words((job + Job.SCRATCH).load() + worker * (job + Job.SCRATCH_BYTES).load())
         function = _words((job + Job.FUNCTION).load()).address
         arguments = (task, (job + Job.ARGUMENTS).address, scratch.address, detail.address)
         code = b.instruction(f"call i64 {function.name}({', '.join(map(str, arguments))})", "int64")
@@ -151,25 +151,25 @@ def _perform(b: Builder, _: Pointer) -> None:
             publish(job + Job.FAULT_LOCK, 0)
 
 
-def _drain(b: Builder, seats: Pointer) -> None:
+def _drain(b: Builder, states: Pointer) -> None:
     """Run tasks until no queue has any, and report them with `done` earlier ones. Returns how many remain."""
-    with _function(b, "drain", 3) as (job, member, done):
-        members = (_words(job) + Job.MEMBERS).load()
+    with _function(b, "drain", 3) as (job, worker, done):
+        workers = (_words(job) + Job.WORKERS).load()
         count, emptied = b.variable(done), b.variable(b.index(0))
-        for _ in b.do_while(lambda: emptied.value < members):
-            owner = member + emptied.value
-            task = _call(b, "claim", member, b.select(owner < members, owner, owner - members))
+        for _ in b.do_while(lambda: emptied.value < workers):
+            owner = worker + emptied.value
+            task = _call(b, "claim", worker, b.select(owner < workers, owner, owner - workers))
             for claimed in b.branches(task >= 0):
                 if claimed:
-                    _call(b, "perform", job, member, task)
+                    _call(b, "perform", job, worker, task)
                     count.value += 1
                 else:
                     emptied.value += 1
-        b.leave(atomic_update("sub", seats + Seat.UNFINISHED, count.value) - count.value)
+        b.leave(atomic_update("sub", states + Worker.UNFINISHED, count.value) - count.value)
 
 
-def _wait(b: Builder, seat: Pointer, awake_ns: int, ready: Callable[[], Value]) -> None:
-    """Wait until `ready()`, or until `wake` is called for this seat."""
+def _wait(b: Builder, state: Pointer, awake_ns: int, ready: Callable[[], Register]) -> None:
+    """Wait until `ready()`, or until `wake` is called for this worker."""
     clock = b.stack("int64", 2)
     start, waited, spins = (b.variable(b.index(0)) for _ in range(3))
     for _ in b.do_while(lambda: ~ready() & (waited.value < awake_ns)):
@@ -184,71 +184,73 @@ def _wait(b: Builder, seat: Pointer, awake_ns: int, ready: Callable[[], Value]) 
             start.value = b.select(start.value.equals(0), now, start.value)
             waited.value = now - start.value
     with b.when(~ready()):
-        mutex = (seat + Seat.MUTEX).address
+        mutex = (state + Worker.MUTEX).address
         b.call("pthread_mutex_lock", "int32", mutex)
         # Either the waker sees this flag, or the check after it sees what the waker wrote.
-        atomic_update("xchg", seat + Seat.ASLEEP, 1)
+        atomic_update("xchg", state + Worker.ASLEEP, 1)
         with b.when(~ready()):
-            b.call("pthread_cond_wait", "int32", (seat + Seat.CONDITION).address, mutex)
-        publish(seat + Seat.ASLEEP, 0)
+            b.call("pthread_cond_wait", "int32", (state + Worker.CONDITION).address, mutex)
+        publish(state + Worker.ASLEEP, 0)
         b.call("pthread_mutex_unlock", "int32", mutex)
 
 
-def _wake(b: Builder, seats: Pointer) -> None:
-    with _function(b, "wake", 1) as (member,):
-        seat = seats + member * Seat.SIZE
-        with b.when(atomic_load(seat + Seat.ASLEEP).differs(0)):
-            b.call("pthread_mutex_lock", "int32", (seat + Seat.MUTEX).address)
-            publish(seat + Seat.ASLEEP, 0)
-            b.call("pthread_mutex_unlock", "int32", (seat + Seat.MUTEX).address)
-            b.call("pthread_cond_signal", "int32", (seat + Seat.CONDITION).address)
+def _wake(b: Builder, states: Pointer) -> None:
+    with _function(b, "wake", 1) as (worker,):
+        state = states + worker * Worker.SIZE
+        with b.when(atomic_load(state + Worker.ASLEEP).differs(0)):
+            b.call("pthread_mutex_lock", "int32", (state + Worker.MUTEX).address)
+            publish(state + Worker.ASLEEP, 0)
+            b.call("pthread_mutex_unlock", "int32", (state + Worker.MUTEX).address)
+            b.call("pthread_cond_signal", "int32", (state + Worker.CONDITION).address)
 
 
-def _share(b: Builder, seats: Pointer) -> None:
-    """Run a stage with the team, which the caller has taken."""
-    with _function(b, "share", 3) as (job, tasks, members):
-        (_words(job) + Job.MEMBERS).store(members)
-        publish(seats + Seat.UNFINISHED, tasks)
-        for member in b.loop(0, members):
-            seat = seats + member * Seat.SIZE
-            (seat + Seat.JOB).store(job)
-            publish(seat + Seat.QUEUE, member * tasks // members | (member + 1) * tasks // members << _HALF)
+def _share(b: Builder, states: Pointer) -> None:
+    """Run a stage with the pool, which the caller has taken."""
+    with _function(b, "share", 3) as (job, tasks, workers):
+        (_words(job) + Job.WORKERS).store(workers)
+        publish(states + Worker.UNFINISHED, tasks)
+        for worker in b.loop(0, workers):
+            state = states + worker * Worker.SIZE
+            (state + Worker.JOB).store(job)
+            publish(
+                state + Worker.QUEUE, worker * tasks // workers | (worker + 1) * tasks // workers << _HALF
+            )
         b.emit("fence seq_cst")
-        for member in b.loop(1, members):
-            _call(b, "wake", member)
+        for worker in b.loop(1, workers):
+            _call(b, "wake", worker)
         with b.when(_call(b, "drain", job, 0, 0).differs(0)):
 
-            def finished() -> Value:
-                return atomic_load(seats + Seat.UNFINISHED).equals(0)
+            def finished() -> Register:
+                return atomic_load(states + Worker.UNFINISHED).equals(0)
 
             for _ in b.do_while(lambda: ~finished()):
-                _wait(b, seats, _SPIN_NS, finished)
+                _wait(b, states, _SPIN_NS, finished)
 
 
-def _work(b: Builder, seats: Pointer) -> None:
+def _work(b: Builder, states: Pointer) -> None:
     """A worker's life. It joins a job only through its own queue, so only if the job has scratch for it."""
-    with _function(b, "work", 1) as (member,), default_float_mode(b):
-        seat = seats + member * Seat.SIZE
+    with _function(b, "work", 1) as (worker,), default_float_mode(b):
+        state = states + worker * Worker.SIZE
         for _ in _forever(b):
-            _wait(b, seat, _WORKER_AWAKE_NS, lambda: _has_tasks(atomic_load(seat + Seat.QUEUE)))
-            task = _call(b, "claim", member, member)
+            _wait(b, state, _WORKER_AWAKE_NS, lambda: _has_tasks(atomic_load(state + Worker.QUEUE)))
+            task = _call(b, "claim", worker, worker)
             with b.when(task >= 0):
-                job = (seat + Seat.JOB).load()
-                _call(b, "perform", job, member, task)
-                with b.when(_call(b, "drain", job, member, 1).equals(0)):
+                job = (state + Worker.JOB).load()
+                _call(b, "perform", job, worker, task)
+                with b.when(_call(b, "drain", job, worker, 1).equals(0)):
                     _call(b, "wake", 0)
 
 
-def _run(b: Builder, seats: Pointer) -> None:
-    """Run a plan on a Python tuple of arrays. If `times` is not null, it gets the clock around each step.
+def _run(b: Builder, states: Pointer) -> None:
+    """Run a program on a Python tuple of arrays. If `times` is not null, it gets the clock around each step.
 
     Returns zero; or one more than the number of the step that failed; or, if item `i` is no array, `-1 - i`.
     """
-    with _function(b, "run", 5) as (plan_address, arrays, workspace, threads, times):
-        plan, job, clock = _words(plan_address), _words(workspace), b.stack("int64", 2)
-        bases = _words(workspace + (plan + Plan.BASES).load())
+    with _function(b, "run", 5) as (header_address, arrays, workspace, threads, times):
+        header, job, clock = _words(header_address), _words(workspace), b.stack("int64", 2)
+        bases = _words(workspace + (header + Header.BASES).load())
         result, number = b.variable(b.index(0)), b.variable(b.index(0))
-        steps, step = (plan + Plan.STEPS).load(), b.variable(plan_address + Plan.SIZE * 8)
+        steps, step = (header + Header.STEPS).load(), b.variable(header_address + Header.SIZE * 8)
 
         def note_time() -> None:
             with b.when(times.differs(0)):
@@ -256,7 +258,7 @@ def _run(b: Builder, seats: Pointer) -> None:
 
         with default_float_mode(b):
             bases.store(workspace)
-            for index in b.loop(0, (plan + Plan.ARRAYS).load()):
+            for index in b.loop(0, (header + Header.ARRAYS).load()):
                 # An object's header ends with its type, and NumPy's ABI puts the data pointer right after.
                 fields = _words((_words(arrays + tuple.__basicsize__) + index).load() + object.__basicsize__)
                 for is_array in b.branches((fields + -1).load().equals(id(np.ndarray))):
@@ -266,40 +268,42 @@ def _run(b: Builder, seats: Pointer) -> None:
                         result.value = -1 - index
             (job + Job.FAULT_LOCK).store(b.index(0))
             (job + Job.FAULT_CODE).store(b.index(0))
-            (job + Job.SCRATCH).store(workspace + (plan + Plan.SCRATCH).load())
-            (job + Job.SCRATCH_BYTES).store((plan + Plan.SCRATCH_BYTES).load())
+            (job + Job.SCRATCH).store(workspace + (header + Header.SCRATCH).load())
+            (job + Job.SCRATCH_BYTES).store((header + Header.SCRATCH_BYTES).load())
 
-            def unfinished() -> Value:
+            def unfinished() -> Register:
                 note_time()
                 return result.value.equals(0) & (number.value < steps)
 
             with b.when(unfinished()):
                 for _ in b.do_while(unfinished):
-                    step.value += _run_step(b, seats, _words(step.value), bases, workspace, threads) * 8
+                    step.value += _run_step(b, states, _words(step.value), bases, workspace, threads) * 8
                     number.value += 1
                     result.value = b.select((job + Job.FAULT_CODE).load().equals(0), 0, number.value)
         b.leave(result.value)
 
 
-def _run_step(b: Builder, seats: Pointer, step: Pointer, bases: Pointer, job: Value, threads: Value) -> Value:
+def _run_step(
+    b: Builder, states: Pointer, step: Pointer, bases: Pointer, job: Register, threads: Register
+) -> Register:
     """Returns the number of words in the step."""
-    tasks, count = (step + Step.TASKS).load(), (step + Step.ARGUMENTS).load()
-    (_words(job) + Job.FUNCTION).store((step + Step.FUNCTION).load())
+    tasks, count = (step + Command.TASKS).load(), (step + Command.ARGUMENTS).load()
+    (_words(job) + Job.FUNCTION).store((step + Command.FUNCTION).load())
     for index in b.loop(0, count):
-        place = step + (index * 2 + Step.SIZE)
+        place = step + (index * 2 + Command.SIZE)
         (_words(job) + (index + Job.ARGUMENTS)).store((bases + place.load()).load() + (place + 1).load())
-    members, has_team = b.minimum(tasks, threads), b.variable(b.constant(False, "bool"))
-    with b.when(members > 1):
-        has_team.value = replace_if_equal(seats + Seat.TAKEN, 0, 1)
-    # If another Python thread has the team, this one does all its tasks itself, with the same result.
-    for shared in b.branches(has_team.value):
+    workers, has_pool = b.minimum(tasks, threads), b.variable(b.constant(False, "bool"))
+    with b.when(workers > 1):
+        has_pool.value = replace_if_equal(states + Worker.TAKEN, 0, 1)
+    # If another Python thread has the pool, this one does all its tasks itself, with the same result.
+    for shared in b.branches(has_pool.value):
         if shared:
-            _call(b, "share", job, tasks, members)
-            publish(seats + Seat.TAKEN, 0)
+            _call(b, "share", job, tasks, workers)
+            publish(states + Worker.TAKEN, 0)
         else:
             for task in b.loop(0, tasks):
                 _call(b, "perform", job, 0, task)
-    return count * 2 + Step.SIZE
+    return count * 2 + Command.SIZE
 
 
 def _enter(b: Builder, _: Pointer) -> None:

@@ -17,7 +17,7 @@ from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.runtime.engine import Library, compiling
 from shapetape._kernels.cpu.runtime.executor import Job
-from shapetape._kernels.cpu.runtime.thread_pool import team
+from shapetape._kernels.cpu.runtime.thread_pool import thread_pool
 from shapetape._kernels.cpu.runtime.threads import get_num_threads
 from shapetape._kernels.cpu.target import ITEM_SIZE, runs_here
 
@@ -123,7 +123,7 @@ class Program:
 
     def __init__(self, launches: Sequence[Launch]):
         self._codes = _load(launch.kernel for launch in launches)
-        self._team = team()
+        self._pool = thread_pool()
         self._launch_of_step = [n for n, launch in enumerate(launches) for _ in launch.kernel.stages]
         self._launches = len(launches)
         self._arrays = 1 + max((place.array for launch in launches for place in launch.places), default=-1)
@@ -149,8 +149,8 @@ class Program:
         scratch_bytes = round_up(max((code.scratch_bytes for code in self._codes.values()), default=0), _PAGE)
         self.workspace_bytes = scratch + self._threads * scratch_bytes
         header = [len(self._launch_of_step), self._arrays, bases, scratch, scratch_bytes]
-        self._plan = np.array(header + steps, np.int64)
-        self._plan_address: int = self._plan.ctypes.data
+        self._commands = np.array(header + steps, np.int64)
+        self._commands_address: int = self._commands.ctypes.data
 
     def __call__(self, arrays: Arrays, times: int = 0) -> None:
         if type(arrays) is not tuple or len(arrays) < self._arrays:
@@ -162,9 +162,9 @@ class Program:
                 _per_thread.workspace = workspace
         if threads > 1:
             threads = min(threads, get_num_threads())
-            if self._team.size < threads:
-                self._team.grow(threads)
-        outcome = self._team.run(self._plan_address, id(arrays), workspace.address, threads, times)
+            if self._pool.size < threads:
+                self._pool.grow(threads)
+        outcome = self._pool.run(self._commands_address, id(arrays), workspace.address, threads, times)
         if outcome > 0:
             code, detail = workspace.words[[Job.FAULT_CODE, Job.FAULT_DETAIL]].tolist()
             raise KernelFault(self._launch_of_step[outcome - 1], code, detail)

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Index, Value
+from shapetape._kernels.cpu.llvm.values import Index, Register
 
 # Round to nearest, trap on nothing, keep subnormals.
 _DEFAULT_MXCSR = 0x1F80
 
 
-def atomic_load(word: Pointer) -> Value:
+def atomic_load(word: Pointer) -> Register:
     """Read an int64 that other threads write. Atomics here are sequentially consistent, bar `publish`."""
     return word.builder.instruction(f"load atomic i64, {word.address} seq_cst, align 8", "int64")
 
@@ -24,13 +24,13 @@ def publish(word: Pointer, value: Index) -> None:
     word.builder.emit(f"store atomic {word.builder.index(value)}, {word.address} release, align 8")
 
 
-def atomic_update(operation: str, word: Pointer, operand: Index) -> Value:
+def atomic_update(operation: str, word: Pointer, operand: Index) -> Register:
     """Apply `add`, `sub` or `xchg` to an int64, and return what it held before."""
     b = word.builder
     return b.instruction(f"atomicrmw {operation} {word.address}, {b.index(operand)} seq_cst", "int64")
 
 
-def replace_if_equal(word: Pointer, expected: Index, new: Index) -> Value:
+def replace_if_equal(word: Pointer, expected: Index, new: Index) -> Register:
     """Compare and swap. The result says whether it swapped."""
     b = word.builder
     pair = b.instruction(
@@ -47,7 +47,7 @@ def pause(b: Builder) -> None:
         b.call_void("llvm.aarch64.hint", b.constant(1, "int32"))
 
 
-def nanoseconds(b: Builder, room: Pointer) -> Value:
+def nanoseconds(b: Builder, room: Pointer) -> Register:
     """The monotonic clock. `room` is two int64s to work in."""
     b.call("clock_gettime", "int32", b.constant(time.CLOCK_MONOTONIC, "int32"), room.address)
     return room.load() * 1_000_000_000 + (room + 1).load()
