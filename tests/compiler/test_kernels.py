@@ -74,7 +74,7 @@ def test_work_fuses_into_one_kernel_that_stays_inside_its_buffers(name, target):
     expected = [x.data for x in (expected if isinstance(expected, tuple) else [expected])]
     with use_target(TARGETS[target]):
         (step,) = plan_of(function, *args).steps
-    program = program_of(KERNELS[type(step.description)](step.description, TARGETS[target]))
+    program = program_of(KERNELS[type(step.spec)](step.spec, TARGETS[target]))
     for at_start in (True, False):
         inputs = [guarded(x.data, at_start) for x in args]
         outputs = [guarded(np.zeros(x.shape, x.dtype), at_start) for x in expected]
@@ -93,9 +93,7 @@ def test_a_training_step_compiles_for_other_processors(target):
         optimizer.step(nn.cross_entropy(model(tokens.trace()), labels).backward(wrt=model))
 
     steps = plan_of(step, st.tensor([1, 2, 3]), st.tensor([0, 4, 1])).steps
-    assert all(
-        compile_only(KERNELS[type(x.description)](x.description, FOREIGN_TARGETS[target])) for x in steps
-    )
+    assert all(compile_only(KERNELS[type(x.spec)](x.spec, FOREIGN_TARGETS[target])) for x in steps)
 
 
 def test_dead_repeated_and_constant_work_is_dropped():
@@ -123,7 +121,7 @@ def test_cheap_steps_are_computed_again_instead_of_kept_for_the_gradient():
         return (y @ w).square().sum().backward()[x]
 
     x, w = randn(200, 128) * 0.1, randn(128, 128, seed=1) * 0.1
-    assert len(plan_of(gradient, x, w).steps[0].description.epilogue.stores) == 3
+    assert len(plan_of(gradient, x, w).steps[0].spec.epilogue.stores) == 3
     assert_equals_eager(gradient, x, w, tolerance=1e-4)
 
 
@@ -137,7 +135,7 @@ def test_streaming_and_prefetching_compile_for_other_processors(monkeypatch, tar
     (step,) = plan_of(lambda a, b: a * b, randn(600_003), randn(600_003, seed=1)).steps
 
     def code():
-        return compile_only(KERNELS[type(step.description)](step.description, target))
+        return compile_only(KERNELS[type(step.spec)](step.spec, target))
 
     cached = code()
     monkeypatch.setattr(nest_schedule, "_STREAMING_BYTES", 0)

@@ -1,18 +1,18 @@
-"""A batch of images that goes through its layers in portions gives the results of the whole batch."""
+"""A batch of images that goes through its layers in microbatches gives the results of the whole batch."""
 
 import numpy as np
 import pytest
 
 import shapetape as st
 from shapetape import nn, optim
-from shapetape._compiler.passes import microbatches as portions
+from shapetape._compiler.passes import microbatches
 from tests.support.eager import numpy_only
 
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    monkeypatch.setattr(portions, "_BYTES_PER_THREAD", 1)
-    monkeypatch.setattr(portions, "_MOST", 3)
+    monkeypatch.setattr(microbatches, "_BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(microbatches, "_MOST", 3)
     with numpy_only():
         yield
 
@@ -53,7 +53,7 @@ def train(name, batch, prepare):
 
 @pytest.mark.parametrize("batch", [6, 7])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_training_by_portions_equals_eager(name, batch):
+def test_training_by_microbatches_equals_eager(name, batch):
     step, results = train(name, batch, st.compile)
     for got, want in zip(results, train(name, batch, lambda step: step)[1], strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)

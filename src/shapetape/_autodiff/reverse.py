@@ -9,8 +9,8 @@ import numpy as np
 
 from shapetape._autodiff.levels import unboxed
 from shapetape._core import offload
-from shapetape._core.ambient import ambient, current_observers
 from shapetape._core.contents import as_value
+from shapetape._core.context import current_observers, trace_context
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import next_id
 from shapetape._core.primitive import DIRECT, Operand, Primitive
@@ -28,8 +28,8 @@ def propagate(
     """Carry `cotangents` back to the `wanted` ids, or to all. Empties `records`, to free them as it goes."""
     relevant = None if wanted is None else _downstream(records, wanted)
     observers = current_observers()
-    # The shortcuts for host arrays hide primitives from whoever listens.
-    unheard = ambient.get() is None
+    # The shortcuts for host arrays hide primitives from a capture or an observer.
+    untraced = trace_context.get() is None
     # The ids whose cotangent is an array made here, which nothing else sees yet.
     private: set[int] = set()
     try:
@@ -46,7 +46,7 @@ def propagate(
                 continue
             for observer in observers:
                 observer.differentiating(record)
-            on_host = unheard and type(cotangent) is type(result) is np.ndarray
+            on_host = untraced and type(cotangent) is type(result) is np.ndarray
             if on_host and primitive is slice_:
                 _add_to_window(cotangents, private, record, cotangent)
                 continue

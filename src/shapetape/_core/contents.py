@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol, current_capture
 from shapetape._core.axes import Axes, axes_of
+from shapetape._core.context import Symbol, current_capture
 from shapetape._core.dispatch import LEAKED, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.value import Box, Value, new_value

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol, ambient, current_capture
 from shapetape._core.axes import Axes, axes_of
+from shapetape._core.context import Symbol, current_capture, trace_context
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Origin, Recorder, Value, new_value
 
@@ -27,7 +27,7 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
     `axes` is the result's shape, with its names, as the operation's shape rule gave it.
     """
     tape = origin = None
-    on_host = ambient.get() is None
+    on_host = trace_context.get() is None
     arrays: list[Operand] = []
     ids: list[int | None] = []
     for operand in operands:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapetape._core import dispatch, offload
-from shapetape._core.ambient import Symbol, ambient
+from shapetape._core.context import Symbol, trace_context
 from shapetape._core.errors import CaptureError
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
@@ -31,7 +31,7 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 # In a copy of `DIRECT`, calling a primitive goes straight to its NumPy kernel, for half the overhead. It is
-# for rules that call only primitives, on small host arrays, while nobody listens.
+# for rules that call only primitives, on small host arrays, with no trace context.
 _direct = contextvars.ContextVar("shapetape.direct", default=False)
 DIRECT = _QUIET.copy()
 DIRECT.run(_direct.set, True)
@@ -95,12 +95,12 @@ class Primitive:
                 if any(isinstance(x, Value) for x in operands):
                     return dispatch.apply(self, None, *operands, **params)
                 return self.run(operands, params)
-        if not operands or ambient.get() is not None:
+        if not operands or trace_context.get() is not None:
             return self.run(operands, params)
         return self.run_on_host(operands, params)
 
     def run_on_host(self, arrays: Sequence[Operand], params: Mapping[str, Any]) -> Array:
-        """The fast path: NumPy arrays, and nobody listening."""
+        """The fast path: NumPy arrays, and no trace context."""
         if self.work is not None and (work := self.work(*arrays, **params)) >= offload.LARGE:
             result = offload.native().forward(self, arrays, params, work)
             if result is not None:
@@ -112,7 +112,7 @@ class Primitive:
 
     def run(self, operands: Sequence[Operand], params: Mapping[str, Any]) -> Operand:
         """The general path, for arrays of any device and for symbols."""
-        capture, observers = ambient.get() or (None, ())
+        capture, observers = trace_context.get() or (None, ())
         device = self.device_of_call(operands, params)
         if capture is not None:
             return capture.apply(self, operands, params)

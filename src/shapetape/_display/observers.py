@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shapetape._core.ambient import current_capture, current_observers, listening
+from shapetape._core.context import current_capture, current_observers, tracing
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Record, Value
 from shapetape._devices import Array, read_only
@@ -56,7 +56,7 @@ def on(observer: _Observer) -> Iterator[_Observer]:
     """
     if not callable(observer):
         raise TypeError(f"on: expected a function of an Event, not {type(observer).__name__}")
-    with listening(current_capture(), (*current_observers(), _Relay(observer))):
+    with tracing(current_capture(), (*current_observers(), _Relay(observer))):
         yield observer
 
 
@@ -110,7 +110,7 @@ class _Relay:
         places[key] = weakref.ref(result, lambda _: places.pop(key, None)), place
         inputs = tuple(x if type(x) in NUMBERS else read_only(x) for x in operands)
         event = Event(primitive.name, inputs, read_only(result), self.record and self.record[1].name, *place)
-        with listening(None, ()):  # The observer may use tensors itself.
+        with tracing(None, ()):  # The observer may use tensors itself.
             self.observer(event)
 
     def differentiating(self, record: Record | None) -> None:

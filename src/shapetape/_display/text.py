@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol, current_capture
 from shapetape._core.contents import concrete
+from shapetape._core.context import Symbol, current_capture
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, run_on, transfer
 from shapetape._shapes import Dim

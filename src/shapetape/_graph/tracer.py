@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol, listening
+from shapetape._core.context import Symbol, tracing
 from shapetape._core.dispatch import LEAKED
 from shapetape._core.errors import CaptureError
 from shapetape._core.identity import next_id
@@ -130,7 +130,7 @@ class Recording:
                 "because it is captured once and replayed for other values; return the tensor and read "
                 "it outside, or choose with st.where"
             )
-        with listening(None, ()):
+        with tracing(None, ()):
             results = Interpreter(Graph(outputs=[node])).run(())
         assert results is not None
         return results[0]

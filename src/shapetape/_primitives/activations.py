@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from shapetape._core.primitive import Operand
-from shapetape._primitives.arithmetic import add, gt, mul, scale, sub, where
+from shapetape._primitives.arithmetic import add, gt, guarded_mul, mul, sub, where
 from shapetape._primitives.elementary import exp, sigmoid, square
 from shapetape._primitives.formulas import error_function, formula
 
@@ -35,19 +35,19 @@ def _gelu_tanh_change(change: Operand, y: Operand, x: Operand) -> Operand:
     squared = square(x)
     gate = sigmoid(mul(x, add(mul(squared, _CUBIC), _LINEAR)))
     steepness = mul(x, add(mul(squared, 3 * _CUBIC), _LINEAR))
-    return scale(change, add(gate, scale(mul(gate, sub(1, gate)), steepness)))
+    return guarded_mul(change, add(gate, guarded_mul(mul(gate, sub(1, gate)), steepness)))
 
 
 def _silu_change(change: Operand, y: Operand, x: Operand) -> Operand:
     gate = sigmoid(x)
-    return scale(change, add(gate, scale(sub(1, gate), y)))
+    return guarded_mul(change, add(gate, guarded_mul(sub(1, gate), y)))
 
 
-normal_cdf = formula("normal_cdf", _normal_cdf, lambda t, y, x: scale(t, _normal_density(x)))
+normal_cdf = formula("normal_cdf", _normal_cdf, lambda t, y, x: guarded_mul(t, _normal_density(x)))
 gelu = formula(
     "gelu",
     lambda xp, x: xp.maximum(x, _SHUT) * _normal_cdf(xp, x),
-    lambda t, y, x: scale(t, add(normal_cdf(x), scale(_normal_density(x), x))),
+    lambda t, y, x: guarded_mul(t, add(normal_cdf(x), guarded_mul(_normal_density(x), x))),
 )
 gelu_tanh = formula(
     "gelu_tanh", lambda xp, x: _gated(xp, x, x * (x * x * _CUBIC + _LINEAR)), _gelu_tanh_change
@@ -56,10 +56,10 @@ silu = formula("silu", lambda xp, x: _gated(xp, x, x), _silu_change)
 softplus = formula(
     "softplus",
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
-    lambda t, y, x: scale(t, sigmoid(x)),
+    lambda t, y, x: guarded_mul(t, sigmoid(x)),
 )
 leaky_relu = formula(
     "leaky_relu",
     lambda xp, x, slope: xp.maximum(x, 0) + xp.minimum(x, 0) * slope,
-    lambda t, y, x, slope: where(gt(x, 0), t, scale(t, slope)),
+    lambda t, y, x, slope: where(gt(x, 0), t, guarded_mul(t, slope)),
 )

@@ -15,7 +15,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT16
-from shapetape._primitives.arithmetic import add, mul, scale
+from shapetape._primitives.arithmetic import add, guarded_mul, mul
 from shapetape._primitives.builders import like_first
 from shapetape._primitives.layout import Shape, reshape, sum_to
 from shapetape._primitives.normalization import standardize, standardize_change
@@ -78,8 +78,8 @@ def _normalize_pullback(
 ) -> list[Operand | None]:
     standard = standardize(x, **params)
     return [
-        standardize_change(scale(g, weight), standard, x, **params) if needed[0] else None,
-        sum_to(scale(g, standard), weight.shape) if needed[1] else None,
+        standardize_change(guarded_mul(g, weight), standard, x, **params) if needed[0] else None,
+        sum_to(guarded_mul(g, standard), weight.shape) if needed[1] else None,
         sum_to(g, bias.shape) if needed[2] else None,
     ]
 

@@ -15,14 +15,14 @@ from shapetape._primitives import layout
 from shapetape._primitives.builders import pointwise
 
 
-def scale(change: Operand, partial: Operand) -> Operand:
+def guarded_mul(change: Operand, partial: Operand) -> Operand:
     """`change * partial`, but 0 wherever `change` is 0, even if `partial` is infinite or NaN.
 
     Every derivative multiplies this way, so a branch that `where` did not take cannot spoil a gradient.
     """
     if type(partial) in NUMBERS and math.isfinite(partial):
         return mul(change, partial)
-    return guarded_mul(change, partial)
+    return guarded_mul_p(change, partial)
 
 
 def _guarded_mul(xp: Any, change: Array, partial: Array) -> Array:
@@ -59,24 +59,24 @@ def _share(change: Operand, wins: Operand, a: Operand, b: Operand) -> Operand:
 add: Primitive = pointwise("add", lambda t, y, a, b: t, lambda t, y, a, b: t)
 sub: Primitive = pointwise("sub", lambda t, y, a, b: t, lambda t, y, a, b: neg(t), kernel="subtract")
 mul: Primitive = pointwise(
-    "mul", lambda t, y, a, b: scale(t, b), lambda t, y, a, b: scale(t, a), kernel="multiply"
+    "mul", lambda t, y, a, b: guarded_mul(t, b), lambda t, y, a, b: guarded_mul(t, a), kernel="multiply"
 )
-guarded_mul: Primitive = pointwise(
+guarded_mul_p: Primitive = pointwise(
     "guarded_mul",
-    lambda t, y, a, b: scale(t, b),
-    lambda t, y, a, b: where(eq(a, 0), 0, scale(t, a)),
+    lambda t, y, a, b: guarded_mul(t, b),
+    lambda t, y, a, b: where(eq(a, 0), 0, guarded_mul(t, a)),
     kernel=_guarded_mul,
     fused=lambda a, b: expression.select(expression.call("eq", a, 0), 0, a * b),
 )
 div: Primitive = pointwise(
     "div",
-    lambda t, y, a, b: scale(t, reciprocal(b)),
-    lambda t, y, a, b: scale(t, neg(div(y, b))),
+    lambda t, y, a, b: guarded_mul(t, reciprocal(b)),
+    lambda t, y, a, b: guarded_mul(t, neg(div(y, b))),
     kernel="true_divide",
 )
 neg: Primitive = pointwise("neg", lambda t, y, x: neg(t), kernel="negative")
 sign: Primitive = pointwise("sign", no_change)
-absolute: Primitive = pointwise("abs", lambda t, y, x: scale(t, sign(x)))
+absolute: Primitive = pointwise("abs", lambda t, y, x: guarded_mul(t, sign(x)))
 maximum: Primitive = pointwise(
     "maximum", lambda t, y, a, b: _share(t, gt(a, b), a, b), lambda t, y, a, b: _share(t, gt(b, a), a, b)
 )

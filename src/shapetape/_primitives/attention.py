@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol
+from shapetape._core.context import Symbol
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._core.value import Value
 from shapetape._devices import Array, device_of

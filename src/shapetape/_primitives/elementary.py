@@ -11,7 +11,7 @@ from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT64
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.expression import Expression
-from shapetape._primitives.arithmetic import add, div, eq, ge, gt, mul, neg, scale, sub, where
+from shapetape._primitives.arithmetic import add, div, eq, ge, gt, guarded_mul, mul, neg, sub, where
 from shapetape._primitives.bits import bit_and
 from shapetape._primitives.builders import pointwise
 from shapetape._primitives.formulas import error_function, formula
@@ -22,24 +22,24 @@ def _logarithm(base: int) -> Primitive:
         # In double precision, so that a power of the base gives a whole number.
         return expression.cast(expression.call("log", expression.cast(x, FLOAT64)) / math.log(base), x.dtype)
 
-    return pointwise(f"log{base}", lambda t, y, x: scale(t, div(1 / math.log(base), x)), fused=fused)
+    return pointwise(f"log{base}", lambda t, y, x: guarded_mul(t, div(1 / math.log(base), x)), fused=fused)
 
 
-exp: Primitive = pointwise("exp", lambda t, y, x: scale(t, y))
-expm1: Primitive = pointwise("expm1", lambda t, y, x: scale(t, exp(x)))
-log: Primitive = pointwise("log", lambda t, y, x: scale(t, div(1, x)))
-log1p: Primitive = pointwise("log1p", lambda t, y, x: scale(t, div(1, add(x, 1))))
+exp: Primitive = pointwise("exp", lambda t, y, x: guarded_mul(t, y))
+expm1: Primitive = pointwise("expm1", lambda t, y, x: guarded_mul(t, exp(x)))
+log: Primitive = pointwise("log", lambda t, y, x: guarded_mul(t, div(1, x)))
+log1p: Primitive = pointwise("log1p", lambda t, y, x: guarded_mul(t, div(1, add(x, 1))))
 log2 = _logarithm(2)
 log10 = _logarithm(10)
-sqrt: Primitive = pointwise("sqrt", lambda t, y, x: scale(t, div(0.5, y)))
-rsqrt = formula("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda t, y, x: scale(t, div(mul(y, -0.5), x)))
-square: Primitive = pointwise("square", lambda t, y, x: scale(t, add(x, x)), fused=lambda x: x * x)
+sqrt: Primitive = pointwise("sqrt", lambda t, y, x: guarded_mul(t, div(0.5, y)))
+rsqrt = formula("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda t, y, x: guarded_mul(t, div(mul(y, -0.5), x)))
+square: Primitive = pointwise("square", lambda t, y, x: guarded_mul(t, add(x, x)), fused=lambda x: x * x)
 erf = formula(
-    "erf", error_function, lambda t, y, x: scale(t, mul(exp(neg(square(x))), 2 / math.sqrt(math.pi)))
+    "erf", error_function, lambda t, y, x: guarded_mul(t, mul(exp(neg(square(x))), 2 / math.sqrt(math.pi)))
 )
-tanh: Primitive = pointwise("tanh", lambda t, y, x: scale(t, sub(1, mul(y, y))))
+tanh: Primitive = pointwise("tanh", lambda t, y, x: guarded_mul(t, sub(1, mul(y, y))))
 sigmoid: Primitive = pointwise(
-    "sigmoid", lambda t, y, x: scale(t, mul(y, sub(1, y))), kernel=lambda xp, x: 1 / (1 + xp.exp(-x))
+    "sigmoid", lambda t, y, x: guarded_mul(t, mul(y, sub(1, y))), kernel=lambda xp, x: 1 / (1 + xp.exp(-x))
 )
 relu: Primitive = pointwise(
     "relu",
@@ -59,16 +59,16 @@ def _power_kernel(xp: Any, base: Array, exponent: Array) -> Array:
 
 def _by_base(change: Operand, _: Operand, base: Operand, exponent: Operand) -> Operand:
     if type(exponent) not in NUMBERS:
-        return scale(change, scale(exponent, power(base, sub(exponent, 1))))
-    return scale(change, mul(raised(base, exponent - 1), exponent) if exponent else 0)
+        return guarded_mul(change, guarded_mul(exponent, power(base, sub(exponent, 1))))
+    return guarded_mul(change, mul(raised(base, exponent - 1), exponent) if exponent else 0)
 
 
 def _by_exponent(change: Operand, result: Operand, base: Operand, exponent: Operand) -> Operand:
     """A power of zero is flat in its exponent, though the logarithm of zero is infinite."""
     if type(base) in NUMBERS:
-        return scale(change, mul(result, math.log(base) if base > 0 else 0 if base == 0 else math.nan))
+        return guarded_mul(change, mul(result, math.log(base) if base > 0 else 0 if base == 0 else math.nan))
     flat = bit_and(eq(base, 0), ge(exponent, 0))
-    return scale(change, mul(result, log(where(flat, 1, base))))
+    return guarded_mul(change, mul(result, log(where(flat, 1, base))))
 
 
 power: Primitive = pointwise("pow", _by_base, _by_exponent, kernel=_power_kernel)

@@ -10,7 +10,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import INT64
-from shapetape._primitives.arithmetic import cast, div, eq, mul, neg, scale, sub
+from shapetape._primitives.arithmetic import cast, div, eq, guarded_mul, mul, neg, sub
 from shapetape._primitives.builders import each, per_element
 from shapetape._primitives.elementary import exp
 from shapetape._primitives.indexing import take_along
@@ -61,7 +61,7 @@ def _expand_gradient(change: Operand, logits: Operand, labels: Operand) -> Opera
     powers = exp(sub(logits, _along_classes(reduce_max, logits)))
     softmax = mul(powers, div(1, _along_classes(reduce_sum, powers)))
     classes = iota(size=logits.shape[-1], dtype=INT64, device=device_of(logits))
-    return scale(_column(change), sub(softmax, cast(eq(_column(labels), classes), dtype=logits.dtype)))
+    return guarded_mul(_column(change), sub(softmax, cast(eq(_column(labels), classes), dtype=logits.dtype)))
 
 
 # One loss for each label. The class axis of the logits is last, and is not empty.
@@ -98,7 +98,7 @@ def _expand_squared_error(a: Operand, b: Operand, divisor: int) -> Operand:
 def _squared_error_pullback(
     needed: Sequence[bool], g: Operand, _: Operand, a: Operand, b: Operand, divisor: int
 ) -> list[Operand | None]:
-    share = scale(mul(g, 2 / divisor), sub(a, b))
+    share = guarded_mul(mul(g, 2 / divisor), sub(a, b))
     return [share if needed[0] else None, neg(share) if needed[1] else None]
 
 

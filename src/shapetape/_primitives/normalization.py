@@ -7,7 +7,7 @@ from typing import Any
 
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import Array
-from shapetape._primitives.arithmetic import add, cast, div, eq, mul, scale, sub
+from shapetape._primitives.arithmetic import add, cast, div, eq, guarded_mul, mul, sub
 from shapetape._primitives.builders import each, like_first, per_element
 from shapetape._primitives.elementary import exp, log1p, sqrt
 from shapetape._primitives.layout import Shape, past_batch
@@ -58,8 +58,10 @@ log_softmax: Primitive = Primitive(
     "log_softmax",
     kernel=_log_softmax_kernel,
     infer=like_first,
-    pullback=each(lambda g, y, x, axis: sub(g, scale(_sum(g, (axis,)), exp(y)))),
-    pushforward=lambda tangents, y, x, axis: sub(tangents[0], _sum(scale(tangents[0], exp(y)), (axis,))),
+    pullback=each(lambda g, y, x, axis: sub(g, guarded_mul(_sum(g, (axis,)), exp(y)))),
+    pushforward=lambda tangents, y, x, axis: sub(
+        tangents[0], _sum(guarded_mul(tangents[0], exp(y)), (axis,))
+    ),
     batch=lambda batched, x, axis: log_softmax(x, axis=axis + 1),
     expand=_expand_log_softmax,
     work=per_element(8),

@@ -11,7 +11,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64
-from shapetape._primitives.arithmetic import cast, div, eq, mul, ne, scale
+from shapetape._primitives.arithmetic import cast, div, eq, guarded_mul, mul, ne
 from shapetape._primitives.bits import bit_or
 from shapetape._primitives.builders import each, linear_in_each, per_element
 from shapetape._primitives.layout import (
@@ -61,9 +61,11 @@ def weighted(name: str, kernel: Callable[..., Array], partials: Callable[..., Op
     return _reduction(
         name,
         kernel,
-        pullback=each(lambda g, y, x, axes, keepdims: scale(restore_axes(g, x, axes), partials(y, x, axes))),
+        pullback=each(
+            lambda g, y, x, axes, keepdims: guarded_mul(restore_axes(g, x, axes), partials(y, x, axes))
+        ),
         pushforward=lambda tangents, y, x, axes, keepdims: reduce_sum(
-            scale(tangents[0], partials(y, x, axes)), axes=axes, keepdims=keepdims
+            guarded_mul(tangents[0], partials(y, x, axes)), axes=axes, keepdims=keepdims
         ),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
 from shapetape._kernels.specs import expression
-from shapetape._primitives.arithmetic import div, gt, lt, no_change, scale, sub, where
+from shapetape._primitives.arithmetic import div, gt, guarded_mul, lt, no_change, sub, where
 from shapetape._primitives.builders import Rule, pointwise
 from shapetape._primitives.formulas import formula
 
@@ -44,7 +44,7 @@ def _floor_divide(xp: Any, a: Operand, b: Operand) -> Array:
 
 def _by_divisor(change: Operand, rest: Operand, a: Operand, b: Operand) -> Operand:
     """The quotient comes from the remainder, since `a / b` may round up to the next whole number."""
-    return scale(change, round_even(div(sub(rest, a), b)))
+    return guarded_mul(change, round_even(div(sub(rest, a), b)))
 
 
 def _limit(name: str, pick: str, beyond: Rule) -> Primitive:

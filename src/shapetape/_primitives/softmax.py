@@ -12,7 +12,7 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import Array
-from shapetape._primitives.arithmetic import add, div, maximum, minimum, mul, scale, sub
+from shapetape._primitives.arithmetic import add, div, guarded_mul, maximum, minimum, mul, sub
 from shapetape._primitives.builders import each, like_first, per_element
 from shapetape._primitives.elementary import exp, log
 from shapetape._primitives.layout import Shape, full_like, past_batch, reshape_to
@@ -51,8 +51,8 @@ def _expand_softmax(x: Operand, axes: Shape) -> Operand:
 
 def _softmax_change(change: Operand, y: Operand, x: Operand, axes: Shape) -> Operand:
     """The Jacobian is symmetric, so this serves both modes."""
-    shares = scale(change, y)
-    return sub(shares, scale(_sum(shares, axes), y))
+    shares = guarded_mul(change, y)
+    return sub(shares, guarded_mul(_sum(shares, axes), y))
 
 
 softmax: Primitive = Primitive(

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
-from shapetape._primitives.arithmetic import add, div, eq, mul, neg, scale, sub, where
+from shapetape._primitives.arithmetic import add, div, eq, guarded_mul, mul, neg, sub, where
 from shapetape._primitives.builders import pointwise
 from shapetape._primitives.elementary import rsqrt, square
 from shapetape._primitives.formulas import formula
@@ -37,25 +37,25 @@ def _acosh(xp: Any, x: Any) -> Any:
     return xp.where(xp.less(x, _HUGE), moderate, xp.log(x) + math.log(2))
 
 
-sin: Primitive = pointwise("sin", lambda t, y, x: scale(t, cos(x)))
-cos: Primitive = pointwise("cos", lambda t, y, x: scale(t, neg(sin(x))))
-tan: Primitive = pointwise("tan", lambda t, y, x: scale(t, add(square(y), 1)))
-asin = pointwise("asin", lambda t, y, x: scale(t, rsqrt(_one_less_square(x))), kernel="arcsin")
-acos = pointwise("acos", lambda t, y, x: scale(t, neg(rsqrt(_one_less_square(x)))), kernel="arccos")
-atan = pointwise("atan", lambda t, y, x: scale(t, div(1, add(square(x), 1))), kernel="arctan")
+sin: Primitive = pointwise("sin", lambda t, y, x: guarded_mul(t, cos(x)))
+cos: Primitive = pointwise("cos", lambda t, y, x: guarded_mul(t, neg(sin(x))))
+tan: Primitive = pointwise("tan", lambda t, y, x: guarded_mul(t, add(square(y), 1)))
+asin = pointwise("asin", lambda t, y, x: guarded_mul(t, rsqrt(_one_less_square(x))), kernel="arcsin")
+acos = pointwise("acos", lambda t, y, x: guarded_mul(t, neg(rsqrt(_one_less_square(x)))), kernel="arccos")
+atan = pointwise("atan", lambda t, y, x: guarded_mul(t, div(1, add(square(x), 1))), kernel="arctan")
 atan2 = pointwise(
     "atan2",
-    lambda t, y, a, b: scale(t, _over_squared_radius(b, a, b)),
-    lambda t, y, a, b: scale(t, neg(_over_squared_radius(a, a, b))),
+    lambda t, y, a, b: guarded_mul(t, _over_squared_radius(b, a, b)),
+    lambda t, y, a, b: guarded_mul(t, neg(_over_squared_radius(a, a, b))),
     kernel="arctan2",
 )
-sinh: Primitive = pointwise("sinh", lambda t, y, x: scale(t, cosh(x)))
-cosh: Primitive = pointwise("cosh", lambda t, y, x: scale(t, sinh(x)))
-asinh = formula("asinh", _asinh, lambda t, y, x: scale(t, div(1, cosh(y))), kernel="arcsinh")
-acosh = formula("acosh", _acosh, lambda t, y, x: scale(t, div(1, sinh(y))), kernel="arccosh")
+sinh: Primitive = pointwise("sinh", lambda t, y, x: guarded_mul(t, cosh(x)))
+cosh: Primitive = pointwise("cosh", lambda t, y, x: guarded_mul(t, sinh(x)))
+asinh = formula("asinh", _asinh, lambda t, y, x: guarded_mul(t, div(1, cosh(y))), kernel="arcsinh")
+acosh = formula("acosh", _acosh, lambda t, y, x: guarded_mul(t, div(1, sinh(y))), kernel="arccosh")
 atanh = formula(
     "atanh",
     lambda xp, x: (xp.log1p(x) - xp.log1p(-x)) * 0.5,
-    lambda t, y, x: scale(t, div(1, _one_less_square(x))),
+    lambda t, y, x: guarded_mul(t, div(1, _one_less_square(x))),
     kernel="arctanh",
 )

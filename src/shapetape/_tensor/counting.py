@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.ambient import Capture, current_capture
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import draw
+from shapetape._core.context import Capture, current_capture
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import FLOAT64, INT64
 from shapetape._tensor.updates import lasting_zeros, relocate

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from shapetape._core import offload
-from shapetape._core.ambient import ambient, listening
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
+from shapetape._core.context import trace_context, tracing
 from shapetape._core.primitive import DIRECT
 from shapetape._core.value import Value, new_value
 from shapetape._devices import Array, run_on
@@ -35,11 +35,11 @@ def rewrite(rule: Rule, settings: Hashable, updates: Iterable[Update]) -> None:
     The rule is element-wise arithmetic, so it runs on tensors, or several times faster on bare host arrays.
     Half precision is computed in single.
     """
-    unheard = ambient.get() is None
+    untraced = trace_context.get() is None
     small = []
     for update in updates:
         targets, array, factors = update
-        if not (unheard and type(array) is np.ndarray and array.ndim and array.itemsize > FLOAT16.itemsize):
+        if not (untraced and type(array) is np.ndarray and array.ndim and array.itemsize > FLOAT16.itemsize):
             _rewrite_tensors(rule, settings, update)
             continue
         work = _COST_PER_TARGET * len(targets) * array.size
@@ -67,18 +67,18 @@ def _rewrite_tensors(rule: Rule, settings: Hashable, update: Update) -> None:
 
 
 def readable(value: Value) -> Any:
-    """The array of a host tensor, to compute with but not to keep; the tensor itself if anyone listens."""
-    return value._data if ambient.get() is None and type(value._data) is np.ndarray else value
+    """The array of a host tensor, to compute with but not to keep; the tensor itself in a trace context."""
+    return value._data if trace_context.get() is None and type(value._data) is np.ndarray else value
 
 
 def lasting_zeros(shape: Sequence[int], dtype: np.dtype, device: str) -> Any:
     """Zeros that exist at once, even under capture, and that take no memory until they are written."""
     axes = axes_of(shape)
-    with listening(None, ()):
+    with tracing(None, ()):
         return adopt(run_on(device, lambda xp: xp.zeros(axes.plain, dtype)), axes)
 
 
 def relocate(value: Value, dtype: np.dtype, device: str) -> None:
     """Move or convert `value` in place, keeping its id. It happens at once, even under capture."""
-    with listening(None, ()):
+    with tracing(None, ()):
         value._data = converted(moved(value, device), dtype)._data

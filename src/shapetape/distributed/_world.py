@@ -13,9 +13,9 @@ import numpy as np
 
 from shapetape._autodiff import Gradients
 from shapetape._core import trees
-from shapetape._core.ambient import current_capture
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import concrete
+from shapetape._core.context import current_capture
 from shapetape._core.dispatch import apply, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.value import Box, Value, new_value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
-from shapetape._core.ambient import ambient, current_capture, depends_on
+from shapetape._core.context import current_capture, depends_on, trace_context
 from shapetape._devices import CPU
 from shapetape._tensor import Tensor, zeros
 from shapetape._tensor.types.parameter import Parameter
@@ -52,7 +52,7 @@ class Module(CallsForward):
 
         @property
         def __call__(self):
-            if ambient.get() is not None:
+            if trace_context.get() is not None:
                 self._guard()
             return self.forward
 
@@ -144,7 +144,7 @@ class Module(CallsForward):
 
     def parameters(self) -> Iterator[Tensor]:
         """The tensors of `named_parameters`."""
-        if ambient.get() is not None:
+        if trace_context.get() is not None:
             return (parameter for _, parameter in self._distinct(Parameter))
         found: dict[int, Tensor] = {}
         self._gather_parameters(found, set())
@@ -212,7 +212,7 @@ class Module(CallsForward):
 
     def _walk(self, prefix: str, enclosing: tuple[Module, ...]) -> list[tuple[str, Any, bool]]:
         """Every path to a module or a tensor, with whether it is saved. Own tensors come before parts."""
-        if ambient.get() is not None:
+        if trace_context.get() is not None:
             self._guard()
         own, below = [], []
         enclosing = (*enclosing, self)

@@ -147,19 +147,19 @@ class _Unrolled(_Gated, Generic[In, Out, Settings]):
         weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, name + suffix) for name in _NAMES)
         order = -1 if back else 1
         outputs = []
-        for from_input in _moments(linear(x, weight_ih, bias_ih), time)[::order]:
+        for from_input in _time_steps(linear(x, weight_ih, bias_ih), time)[::order]:
             state = self._CELL.advance(from_input, linear(state[0], weight_hh, bias_hh), *state)
             outputs.append(state[0])
         # Through `reshape`, the new axis gets back the name that the input gave it.
         return stack(outputs[::order], axis=time).reshape(*x.shape[:-1], self.hidden_size), state
 
 
-def _moments(x: Any, axis: int) -> list[Any]:
+def _time_steps(x: Any, axis: int) -> list[Any]:
     """The slices along `axis`, by halving. The gradient of each slice of the whole would be as big as it."""
     length = int(x.shape[axis])
     if length <= 2:
         return list(x.unbind(axis))
-    return [moment for half in x.chunk(2, axis) for moment in _moments(half, axis)]
+    return [step for half in x.chunk(2, axis) for step in _time_steps(half, axis)]
 
 
 class RNN(_Unrolled[In, Out, Settings], Generic[In, Out, Settings]):

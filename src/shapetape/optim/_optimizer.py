@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from shapetape._autodiff import Gradients
-from shapetape._core.ambient import depends_on
 from shapetape._core.contents import as_value
+from shapetape._core.context import depends_on
 from shapetape._core.errors import TapeError
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT64

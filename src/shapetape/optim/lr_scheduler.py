@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shapetape._core.ambient import depends_on
+from shapetape._core.context import depends_on
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.counting import Counter
 from shapetape.optim._optimizer import Optimizer

@@ -42,8 +42,8 @@ class Immediate:
 
     def kernel(self, describe, reads, writes):
         views = [*reads, *writes]
-        description = describe(*(Access(slot, x.dtype, x.strides) for slot, x in enumerate(views)))
-        kernel = KERNELS[type(description)](description, self.target)
+        spec = describe(*(Access(slot, x.dtype, x.strides) for slot, x in enumerate(views)))
+        kernel = KERNELS[type(spec)](spec, self.target)
         self.kernels.append(kernel)
         if self.runs:
             buffers = [view.buffer for view in views]

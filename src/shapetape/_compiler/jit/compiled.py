@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from shapetape._compiler.jit.replay import Replay
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
 from shapetape._compiler.jit.signature import Signature, signature_of
-from shapetape._core.ambient import ambient
+from shapetape._core.context import trace_context
 from shapetape._core.value import Value
 from shapetape._graph.tracer import NeedsTape
 from shapetape._typing.calls import CallsForward
@@ -55,7 +55,7 @@ class Compiled(Generic[_Function]):
         self._lock = threading.RLock()
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        if ambient.get() is not None:
+        if trace_context.get() is not None:
             # An outer capture takes these operations in, and an observer wants to see each of them.
             return self._function(*args, **kwargs)
         if (result := self._shortcut(args, kwargs)) is not OUTDATED:

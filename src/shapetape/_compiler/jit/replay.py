@@ -12,8 +12,8 @@ from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, ShortcutWriter,
 from shapetape._compiler.jit.signature import describe_call
 from shapetape._compiler.jit.variables import UNBOUND_ERRORS, variables_of
 from shapetape._compiler.runtime.backend import Runner, runner_for
-from shapetape._core.ambient import listening
 from shapetape._core.contents import owns_array
+from shapetape._core.context import tracing
 from shapetape._core.errors import CaptureError
 from shapetape._core.trees import Structure, flatten, parts
 from shapetape._core.value import Value
@@ -52,7 +52,7 @@ class Replay:
             recording.abandon()
             raise
         # A module guards itself when it is called, but the function may use only its other methods.
-        with listening(recording, ()):
+        with tracing(recording, ()):
             for x in (getattr(function, "__self__", None), *leaves, *(x.value for x in self.variables)):
                 if isinstance(x, CallsForward):
                     x._guard()  # type: ignore[attr-defined]
@@ -178,7 +178,7 @@ def _record(
         [next(stand_ins) if isinstance(x, Value) else x for x in leaves]
     )
     held = _holdings(given)
-    with listening(recording, ()):
+    with tracing(recording, ()):
         result = function(*args, **kwargs)
         now = _holdings(given)
         if len(now) != len(held) or not all(map(operator.is_, now, held)) or flatten(given)[1] != structure:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shapetape._autodiff import Gradients, GradientTape
-from shapetape._core.ambient import Symbol
+from shapetape._core.context import Symbol
 from shapetape._core.identity import next_id
 from shapetape._core.trees import Structure, flatten
 from shapetape._core.value import Box, Value, new_value

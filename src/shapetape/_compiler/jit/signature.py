@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.ambient import Symbol
+from shapetape._core.context import Symbol
 from shapetape._core.dispatch import LEAKED
 from shapetape._core.errors import CaptureError
 from shapetape._core.trees import flatten

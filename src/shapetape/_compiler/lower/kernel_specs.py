@@ -1,4 +1,4 @@
-"""Writing a group out as a description that a back end can turn into a kernel."""
+"""Writing a group out as a kernel spec that a back end can turn into a kernel."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Place(NamedTuple):
 def describe(
     group: Group, stored: Collection[Buffer], locate: Callable[[View], Place]
 ) -> tuple[Hashable, list[Place]]:
-    """The description of a group's kernel, and the place of each of its slots."""
+    """The kernel spec of a group, and the place of each of its slots."""
     call = group.call
     if call is None:
         writer = _Writer(stored, locate, [])

@@ -28,7 +28,7 @@ from shapetape._primitives.layout import with_size
 def lower(
     graph: Graph, device: str, kinds: Collection[type], strides: Sequence[Shape] | None = None
 ) -> Lowered:
-    """The operations of `graph`, for a back end that runs these kinds of description.
+    """The operations of `graph`, for a back end that runs these kinds of kernel spec.
 
     Given the `strides` of the inputs, the outputs also stay in whatever order they come.
     """

@@ -16,7 +16,7 @@ from shapetape._compiler.lower.memory_plan import arrange, stored_buffers
 from shapetape._compiler.lower.operations import ArrayCall, Constant
 from shapetape._compiler.lower.recompute import recompute_cheap_values
 from shapetape._compiler.lower.schedule import schedule
-from shapetape._compiler.passes.microbatches import in_portions
+from shapetape._compiler.passes.microbatches import in_microbatches
 from shapetape._compiler.passes.simplify import simplified
 from shapetape._devices import CPU, Array
 from shapetape._graph.graph import Graph
@@ -25,13 +25,13 @@ from shapetape._kernels.specs.view import Buffer, Shape, View
 
 
 class Step(NamedTuple):
-    """A kernel's description, and the place of each of its slots.
+    """A kernel spec, and the place of each of its slots.
 
     For an `ArrayCall`, `views` says how to see each place as an array: the reads, and then the result.
     """
 
     label: str
-    description: Hashable
+    spec: Hashable
     places: Sequence[Place]
     views: Sequence[View] = ()
 
@@ -52,10 +52,10 @@ class Plan:
 def plan_for(
     graph: Graph, device: str, kinds: Collection[type], strides: Sequence[Shape] | None = None
 ) -> Plan:
-    """Plan `graph` for a back end that runs `LoopNest`, `IndexCheck` and these other kinds of description."""
+    """Plan `graph` for a back end that runs `LoopNest`, `IndexCheck` and these other kernel specs."""
     graph = simplified(graph, functools.partial(has_native_rule, device, kinds))
     if device == CPU and strides is None:
-        graph = in_portions(graph, current_target().threads)
+        graph = in_microbatches(graph, current_target().threads)
     lowered = lower(graph, device, kinds, strides)
     groups = fused_groups(lowered)
     recompute_cheap_values(groups, lowered)

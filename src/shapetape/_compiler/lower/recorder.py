@@ -20,7 +20,7 @@ _CLEARED_WHOLE = 1 << 17
 
 
 class Unsupported(Exception):
-    """The back end has no kernel for a description."""
+    """The back end has no kernel for a kernel spec."""
 
 
 def access_of(view: View, slot: int) -> Access:
@@ -43,7 +43,7 @@ def _borders(whole: View, before: Shape, after: Shape) -> Iterator[View]:
 
 
 class Recorder:
-    """The `Planner` that rules see. `kinds` are the classes of description that the back end runs."""
+    """The `Planner` that rules see. `kinds` are the classes of kernel spec that the back end runs."""
 
     def __init__(self, device: str, kinds: Collection[type]) -> None:
         self.lowered = Lowered()
@@ -85,9 +85,9 @@ class Recorder:
     def kernel(
         self, describe: Callable[..., Hashable], reads: Sequence[View], writes: Sequence[View]
     ) -> Sequence[View]:
-        description = describe(*(access_of(view, slot) for slot, view in enumerate((*reads, *writes))))
-        self._require(description)
-        key = (description, *reads)
+        spec = describe(*(access_of(view, slot) for slot, view in enumerate((*reads, *writes))))
+        self._require(spec)
+        key = (spec, *reads)
         if key not in self._kernels:
             self.call(describe, reads, writes)
             self._kernels[key] = writes
@@ -163,6 +163,6 @@ class Recorder:
             self.copy(View(buffer, (buffer.size,), (1,)), self._copies[buffer])
         return replace(view, buffer=self._copies[buffer].buffer)
 
-    def _require(self, description: Hashable) -> None:
-        if type(description) not in self._kinds:
+    def _require(self, spec: Hashable) -> None:
+        if type(spec) not in self._kinds:
             raise Unsupported

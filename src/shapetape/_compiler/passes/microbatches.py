@@ -1,7 +1,7 @@
-"""Taking a large batch of images through a run of layers a portion at a time, so that it stays in the cache.
+"""Taking a large batch of images through a run of layers in microbatches that stay in the cache.
 
 Convolutions, pooling and element-wise work treat each image alone, and a sum over the batch is the sum of
-its portions' sums. Any other use needs all the portions, and so ends a *phase*.
+its microbatches' sums. Any other use needs all the microbatches, and so ends a *phase*.
 """
 
 from __future__ import annotations
@@ -21,15 +21,15 @@ from shapetape._primitives.reductions import reduce_sum
 _BYTES_PER_THREAD = 3 << 19
 # With fewer, the batch fits the cache anyway. More would take long to plan.
 _FEWEST, _MOST = 3, 16
-# Each portion prepares the weights again, so they must be this many times smaller than its images.
+# Each microbatch prepares the weights again, so they must be this many times smaller than its images.
 _IMAGES_OVER_WEIGHTS = 8
 
 _CONVOLUTIONS = (convolution.convolve, convolution.convolve_transposed)
 _POOLINGS = (pooling.max_pool, pooling.winners, pooling.unpick)
 
 
-def in_portions(graph: Graph, threads: int) -> Graph:
-    """An equivalent of the simplified `graph`, or the graph itself if portions would not pay."""
+def in_microbatches(graph: Graph, threads: int) -> Graph:
+    """An equivalent of the simplified `graph`, or the graph itself if microbatches would not pay."""
     nodes = graph.nodes()
     largest = max((node for node in nodes if node.primitive in _CONVOLUTIONS), key=_bytes, default=None)
     if largest is None:
@@ -38,7 +38,7 @@ def in_portions(graph: Graph, threads: int) -> Graph:
     wanted = min(_bytes(largest) // (_BYTES_PER_THREAD * threads), _MOST, batch)
     if wanted < _FEWEST:
         return graph
-    # Equal portions share their code.
+    # Equal microbatches share their code.
     count = next((n for n in (*range(wanted, 2 * wanted), wanted - 1) if batch % n == 0), wanted)
     return _Divider(nodes, batch, count).rebuilt(graph)
 
@@ -50,10 +50,10 @@ def _bytes(node: Node) -> int:
 class _Divider:
     def __init__(self, nodes: Sequence[Node], batch: int, count: int) -> None:
         self._nodes, self._batch = nodes, batch
-        self._portions = [range(batch * n // count, batch * (n + 1) // count) for n in range(count)]
-        # For each node that is computed by portions, the positions of the operands that it takes so.
+        self._microbatches = [range(batch * n // count, batch * (n + 1) // count) for n in range(count)]
+        # For each node that is computed by microbatches, the positions of the operands that it takes so.
         self._divided: dict[Node, list[int]] = {}
-        # Those among them whose portions add up, instead of lying end to end.
+        # Those among them whose microbatches add up, instead of lying end to end.
         self._totals: set[Node] = set()
         self._phases: dict[Node, int] = {}
         self._parts: dict[Node, list[Node]] = {}
@@ -72,7 +72,7 @@ class _Divider:
                 earliest = self._phases[node]
 
     def _classify(self, node: Node) -> list[int]:
-        """Note whether `node` goes by portions, and give the positions of the operands that then do."""
+        """Note whether `node` goes by microbatches, and give the positions of the operands that then do."""
         primitive = node.primitive
         images = [at for at, x in enumerate(node.operands) if type(x) is Node and self._is_batch(x)]
         if primitive is None or not images:
@@ -98,17 +98,17 @@ class _Divider:
         return len(node.shape) == 4 and node.shape[0] == self._batch and 0 not in node.shape
 
     def _outweigh(self, images: Iterable[Node], weight: Node) -> bool:
-        return sum(map(_bytes, images)) >= _bytes(weight) * len(self._portions) * _IMAGES_OVER_WEIGHTS
+        return sum(map(_bytes, images)) >= _bytes(weight) * len(self._microbatches) * _IMAGES_OVER_WEIGHTS
 
     def rebuilt(self, graph: Graph) -> Graph:
-        """Each phase does its whole nodes, and then all the others for one portion after another."""
+        """Each phase does its whole nodes, and then all the others for one microbatch after another."""
         phase_of = self._phases.__getitem__
         for _, phase in itertools.groupby(sorted(self._nodes, key=phase_of), phase_of):
             nodes = list(phase)
             for node in nodes:
                 if node not in self._divided:
                     self._wholes[node] = self._again(node)
-            for number, node in itertools.product(range(len(self._portions)), nodes):
+            for number, node in itertools.product(range(len(self._microbatches)), nodes):
                 if node in self._divided:
                     self._parts.setdefault(node, []).append(self._again(node, number))
         effects, outputs = ([self._whole(node) for node in own] for own in (graph.effects, graph.outputs))
@@ -116,7 +116,7 @@ class _Divider:
         return Graph(graph.inputs, graph.draws, effects, outputs, updates)
 
     def _again(self, node: Node, number: int = 0) -> Node:
-        """`node` in the new graph: its portion `number`, if it has portions."""
+        """`node` in the new graph: its microbatch `number`, if it has microbatches."""
         if node.primitive is None:
             return node
         divided = self._divided.get(node, ())
@@ -129,7 +129,7 @@ class _Divider:
     def _part(self, node: Node, number: int) -> Node:
         if node in self._divided and node not in self._totals:
             return self._parts[node][number]
-        rows = self._portions[number]
+        rows = self._microbatches[number]
         window = {"starts": (rows.start, 0, 0, 0), "sizes": (len(rows), *node.shape[1:]), "steps": (1,) * 4}
         return applied(layout.slice_, [self._whole(node)], window)
 
@@ -139,6 +139,6 @@ class _Divider:
             if node in self._totals:
                 self._wholes[node] = functools.reduce(lambda a, b: applied(add, [a, b], {}), parts)
             else:
-                windows = tuple(((rows.start, 0, 0, 0), (1,) * 4) for rows in self._portions)
+                windows = tuple(((rows.start, 0, 0, 0), (1,) * 4) for rows in self._microbatches)
                 self._wholes[node] = applied(assemble, parts, {"shape": node.shape, "windows": windows})
         return self._wholes[node]

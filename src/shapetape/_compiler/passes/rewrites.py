@@ -210,7 +210,7 @@ REWRITES: dict[Primitive, Callable[..., Node | None]] = {
     arithmetic.add: _add,
     arithmetic.mul: _mul,
     arithmetic.where: _where,
-    arithmetic.guarded_mul: _guarded_mul,
+    arithmetic.guarded_mul_p: _guarded_mul,
     arithmetic.cast: lambda x, dtype: x if x.dtype == dtype else None,
     layout.reshape: lambda x, shape: x if x.shape == shape else None,
     layout.permute: _permute,

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from shapetape._compiler.passes.rewrites import REWRITES, uniform_value
-from shapetape._core.ambient import Capture, listening
+from shapetape._core.context import Capture, tracing
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
 from shapetape._graph.graph import Graph, Node, applied, constant
@@ -24,7 +24,7 @@ def simplified(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
     """An equivalent graph, in which a primitive is expanded unless `is_native` accepts its node."""
     simplifier = _Simplifier(is_native)
     new: dict[Node, Node] = {}
-    with listening(cast(Capture, simplifier), ()):
+    with tracing(cast(Capture, simplifier), ()):
         for node in graph.nodes():
             if node.primitive is not None:
                 operands = [new[x] if type(x) is Node else x for x in node.operands]
@@ -37,7 +37,7 @@ def simplified(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
 
 
 class _Simplifier:
-    """Listens as a capture does, so that rewrites and `expand` rules are ordinary calls of primitives."""
+    """Acts as the capture, so that rewrites and `expand` rules are ordinary calls of primitives."""
 
     def __init__(self, is_native: Callable[[Node], bool]) -> None:
         self.effects: list[Node] = []
@@ -76,7 +76,7 @@ class _Simplifier:
                 self._static.add(node)
                 return node
             if all(math.prod(x.shape) <= _FOLDED_ELEMENTS for x in (node, *node.sources)):
-                with listening(None, ()):
+                with tracing(None, ()):
                     array = _evaluate(node)
                 return self.constant(array)
         if primitive is indexing.check_index:
@@ -97,7 +97,7 @@ class _Simplifier:
         value = values[node.sources[0]]
         if node.primitive.fused:
             operands = [np.full((), values[x], x.dtype) if type(x) is Node else x for x in node.operands]
-            with listening(None, ()):
+            with tracing(None, ()):
                 value = node.primitive.run(operands, node.params).item()
         params = {"shape": node.shape, "dtype": node.dtype, "value": value, "device": node.device}
         return self.apply(layout.full, (), params)

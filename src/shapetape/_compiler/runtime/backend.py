@@ -1,7 +1,7 @@
 """The seam between a graph and what runs it.
 
 A back end is a `Runner` that asks `plan_for` for the graph's steps and memory, and has a kernel for each
-kind of description. Add it to `runner_for`.
+kind of kernel spec. Add it to `runner_for`.
 """
 
 from __future__ import annotations

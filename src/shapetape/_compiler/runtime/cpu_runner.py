@@ -45,7 +45,7 @@ class CpuRunner:
         self._arena = demand.arena(plan.arena_bytes)
         self._constants = list(map(self.readable, plan.constants))
         self._segments: list[tuple[Program | _ArrayStep, list[Step]]] = []
-        for on_arrays, run in itertools.groupby(plan.steps, lambda step: type(step.description) is ArrayCall):
+        for on_arrays, run in itertools.groupby(plan.steps, lambda step: type(step.spec) is ArrayCall):
             steps = list(run)
             self._segments += (
                 [(_ArrayStep(x), [x]) for x in steps] if on_arrays else [(_program(steps), steps)]
@@ -89,11 +89,9 @@ class CpuRunner:
 
 def _program(steps: Sequence[Step]) -> Program:
     target = current_target()
-    descriptions = dict.fromkeys(step.description for step in steps)
-    kernels = {description: KERNELS[type(description)](description, target) for description in descriptions}
-    return Program(
-        [Launch(kernels[x.description], tuple(Place(*place) for place in x.places)) for x in steps]
-    )
+    specs = dict.fromkeys(step.spec for step in steps)
+    kernels = {spec: KERNELS[type(spec)](spec, target) for spec in specs}
+    return Program([Launch(kernels[x.spec], tuple(Place(*place) for place in x.places)) for x in steps])
 
 
 def _drawn(sample: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -101,7 +99,7 @@ def _drawn(sample: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.nd
 
 
 def _error(fault: KernelFault, step: Step) -> Exception:
-    check = step.description
+    check = step.spec
     return index_error(check.what, fault.detail, check.size) if isinstance(check, IndexCheck) else fault
 
 
@@ -109,8 +107,8 @@ class _ArrayStep:
     """Runs a primitive's NumPy kernel on views of the plan's memory."""
 
     def __init__(self, step: Step) -> None:
-        assert isinstance(step.description, ArrayCall)
-        self._call = step.description
+        assert isinstance(step.spec, ArrayCall)
+        self._call = step.spec
         self._views = [
             (view.shape, view.dtype, place, tuple(stride * view.dtype.itemsize for stride in view.strides))
             for view, place in zip(step.views, step.places)

@@ -111,8 +111,8 @@ class CudaRunner:
         steps, arena = self.plan.steps, len(self._layouts) + len(self._draws) + len(self._outputs)
         self._table = cupy.empty(FAULT_WORDS + arena + 1 + len(self._constants), np.int64)
         self._fault = self._table[:FAULT_WORDS]
-        generated = [number for number, step in enumerate(steps) if type(step.description) is not ArrayCall]
-        scratches = {steps[number].description: Scratch() for number in generated}
+        generated = [number for number, step in enumerate(steps) if type(step.spec) is not ArrayCall]
+        scratches = {steps[number].spec: Scratch() for number in generated}
         stages = {kernel: KERNELS[type(kernel)](kernel, scratch) for kernel, scratch in scratches.items()}
         source, names = module_source(itertools.chain(*stages.values()))
         functions = compiled(source, OPTIONS, names.values())
@@ -141,7 +141,7 @@ class CudaRunner:
         for is_generated, run in itertools.groupby(range(len(steps)), self._launches.__contains__):
             numbers = list(run)
             if is_generated:
-                has_check = any(type(steps[number].description) is IndexCheck for number in numbers)
+                has_check = any(type(steps[number].spec) is IndexCheck for number in numbers)
                 self._segments.append((captured(x for n in numbers for x in self._launches[n]), has_check))
             else:
                 self._segments += (steps[number] for number in numbers)
@@ -172,18 +172,18 @@ class CudaRunner:
     def _raise_fault(self) -> None:
         failed, index = self._fault.tolist()
         if failed:
-            check = self.plan.steps[failed - 1].description
+            check = self.plan.steps[failed - 1].spec
             assert isinstance(check, IndexCheck)
             raise index_error(check.what, index, check.size)
 
     def _run_array_kernel(self, step: Step, arrays: Arrays) -> None:
         """Run a primitive's CuPy kernel on views of the plan's memory."""
-        assert isinstance(step.description, ArrayCall)
+        assert isinstance(step.spec, ArrayCall)
         *reads, result = (
             strided_view(arrays[array], offset, view.shape, view.dtype, view.strides)
             for view, (array, offset) in zip(step.views, step.places)
         )
-        primitive, operands, params = step.description
+        primitive, operands, params = step.spec
         views = iter(reads)
         result[...] = primitive.kernel(
             self._cupy, *(next(views) if x is None else x for x in operands), **params
@@ -192,9 +192,9 @@ class CudaRunner:
     def _timed(self, number: int, arrays: Arrays) -> float:
         """The seconds of one step. One with an effect, such as talking to other processes, is left out."""
         step = self.plan.steps[number]
-        if not isinstance(step.description, ArrayCall):
+        if not isinstance(step.spec, ArrayCall):
             return seconds_each(self._launches[number], _TIMED_REPEATS)
-        if step.description.primitive.has_effect:
+        if step.spec.primitive.has_effect:
             return math.nan
         start = time.perf_counter()
         try:

@@ -12,7 +12,7 @@ from shapetape._compiler.lower.operations import ArrayCall
 from shapetape._compiler.passes.simplify import VIEWS
 from shapetape._compiler.runtime.cpu_runner import CpuRunner
 from shapetape._compiler.runtime.pool import OpenDemand
-from shapetape._core.ambient import listening
+from shapetape._core.context import tracing
 from shapetape._core.primitive import Operand
 from shapetape._graph.graph import Graph, Node, input_like
 from shapetape._graph.tracer import Recording
@@ -51,7 +51,7 @@ def compile_call(rule: Rule, operands: Sequence[Operand], updated: int = 0) -> S
     graph = recording.graph
     graph.inputs += map(input_like, arrays)
     symbols = map(recording.handle, graph.inputs)
-    with listening(recording, ()):
+    with tracing(recording, ()):
         given = rule(*[next(symbols) if type(x) is np.ndarray else x for x in operands])
     nodes = [None if x is None else recording.node(x, "eager") for x in given]
     computed = [node for node in nodes if node is not None]
@@ -63,7 +63,7 @@ def compile_call(rule: Rule, operands: Sequence[Operand], updated: int = 0) -> S
     if all(_is_free(node, array_of) for node in graph.nodes()):
         return None
     call = SingleCall(graph, nodes, arrays)
-    return None if any(type(step.description) is ArrayCall for step in call.runner.plan.steps) else call
+    return None if any(type(step.spec) is ArrayCall for step in call.runner.plan.steps) else call
 
 
 def _is_free(node: Node, array_of: Mapping[Node, np.ndarray]) -> bool:

@@ -1,4 +1,4 @@
-"""The GPU kernel for each kind of description, and a module of several."""
+"""The GPU kernel for each kind of kernel spec, and a module of several."""
 
 from __future__ import annotations
 

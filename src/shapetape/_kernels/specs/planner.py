@@ -12,8 +12,8 @@ the primitive then runs through `expand` or its array kernel.
         planner.kernel_with_epilogue(describe, [x, weight], y.permuted(CHANNELS_LAST))
         return y
 
-A description is a frozen dataclass that knows no back end. Each back end's catalogue maps its class to
-a kernel, and a rule whose description the back end lacks is undone as if it had declined.
+A kernel spec is a frozen dataclass that knows no back end. Each back end's catalogue maps its class to
+a kernel, and a rule whose spec the back end lacks is undone as if it had declined.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Planner(Protocol):
         """Run the kernel `describe(*accesses)`, with an `Access` for each read and then each write.
 
         The accesses have the strides of the views, and slots that count from zero in that order. Use the
-        returned views in place of `writes`: an equal description of the same reads gives those of the
+        returned views in place of `writes`: an equal kernel spec of the same reads gives those of the
         first request, so primitives that are each one result of a shared kernel can all ask for it.
         """
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.ambient import current_capture
+from shapetape._core.context import current_capture
 from shapetape._core.dispatch import apply
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value

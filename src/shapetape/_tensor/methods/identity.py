@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from shapetape._autodiff import Gradients, GradientTape, NoneTape, OwnedTape, Tape
-from shapetape._core.ambient import ambient
+from shapetape._core.context import trace_context
 from shapetape._core.dispatch import alias, detached, refuse_lost
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import UniqueId
@@ -120,7 +120,9 @@ class IdentityMethods(Value):
         wanted = None if wrt is None else _ids(wrt)
         data = self._data
         seed = (
-            np.array(1, data.dtype) if type(data) is np.ndarray and not ambient.get() else full_like(data, 1)
+            np.array(1, data.dtype)
+            if type(data) is np.ndarray and not trace_context.get()
+            else full_like(data, 1)
         )
         return self._tape._backward(self._id, seed, wanted, keep)
 

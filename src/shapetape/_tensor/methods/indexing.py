@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from shapetape._core.ambient import ambient
 from shapetape._core.contents import concrete, owns_array
+from shapetape._core.context import trace_context
 from shapetape._core.resolve import consult
 from shapetape._core.value import Value
 from shapetape._primitives.layout import window
@@ -28,7 +28,7 @@ def _write_in_place(selection: Selection, value: Value) -> bool:
     target = selection.x
     on_host = type(value._data) is type(target._data) is np.ndarray
     plain = on_host and value._tape is None and value._origin is None
-    if not (plain and ambient.get() is None and target._origin is not OFF_TAPE and owns_array(target)):
+    if not (plain and trace_context.get() is None and target._origin is not OFF_TAPE and owns_array(target)):
         return False
     if any(type(chooser._data) is not np.ndarray for chooser in selection.choosers):
         return False

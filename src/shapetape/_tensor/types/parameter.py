@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from shapetape._core.ambient import ambient, depends_on
+from shapetape._core.context import depends_on, trace_context
 from shapetape._core.dispatch import detached
 from shapetape._core.value import CLASS_OF_RANK, Origin, Value
 from shapetape._shapes.rules import format_shape
@@ -48,7 +48,7 @@ class Parameter(Tensor):
     @property
     def requires_grad(self) -> bool:
         """False for a frozen parameter, which optimisers and `backward(wrt=model)` leave out."""
-        if ambient.get() is not None:  # Checked here, as every eager step asks this of every parameter.
+        if trace_context.get() is not None:  # Checked here, as every eager step asks this of every parameter.
             depends_on(self, "_origin")
         return self._origin is not None
 

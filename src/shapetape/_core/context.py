@@ -1,4 +1,4 @@
-"""Who is listening to operations in this thread or task: a capture, and any observers."""
+"""The trace context of this thread or task: the capture and the observers that see each operation."""
 
 from __future__ import annotations
 
@@ -65,40 +65,40 @@ class Observer(Protocol):
         """Called before the derivative rule of `record` runs, and with None when backward ends."""
 
 
-class Ambient(NamedTuple):
-    """The listeners in force."""
+class TraceContext(NamedTuple):
+    """What sees each operation."""
 
     capture: Capture | None
     observers: tuple[Observer, ...]
 
 
-# None while nobody listens, which is all that the fast path has to ask.
-ambient: ContextVar[Ambient | None] = ContextVar("shapetape.ambient", default=None)
+# None in plain eager mode, which is all that the fast path has to ask.
+trace_context: ContextVar[TraceContext | None] = ContextVar("shapetape.trace_context", default=None)
 
 
 def current_capture() -> Capture | None:
     """The capture in force, if any."""
-    listeners = ambient.get()
-    return listeners.capture if listeners else None
+    context = trace_context.get()
+    return context.capture if context else None
 
 
 def current_observers() -> tuple[Observer, ...]:
     """The observers in force, outermost first."""
-    listeners = ambient.get()
-    return listeners.observers if listeners else ()
+    context = trace_context.get()
+    return context.observers if context else ()
 
 
 @contextlib.contextmanager
-def listening(capture: Capture | None, observers: tuple[Observer, ...]) -> Iterator[None]:
-    """Make these the only listeners inside the block."""
-    token = ambient.set(Ambient(capture, observers) if capture is not None or observers else None)
+def tracing(capture: Capture | None, observers: tuple[Observer, ...]) -> Iterator[None]:
+    """Make these the whole trace context inside the block."""
+    token = trace_context.set(TraceContext(capture, observers) if capture is not None or observers else None)
     try:
         yield
     finally:
-        ambient.reset(token)
+        trace_context.reset(token)
 
 
 def depends_on(owner: object, attribute: str) -> None:
     """Tell a capture, if there is one, that its graph holds only for this attribute's present value."""
-    if (listeners := ambient.get()) is not None and listeners.capture is not None:
-        listeners.capture.guard(owner, attribute, getattr(owner, attribute))
+    if (context := trace_context.get()) is not None and context.capture is not None:
+        context.capture.guard(owner, attribute, getattr(owner, attribute))
