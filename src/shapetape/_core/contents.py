@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
-from shapetape._core.context import Symbol, current_capture
+from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.dispatch import LEAKED, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.value import Box, Value, new_value
@@ -28,7 +28,7 @@ def as_value(operand: Any) -> Any:
         return operand
     return (
         new_value(operand, axes_of(map(int, operand.shape)))
-        if isinstance(operand, Symbol)
+        if isinstance(operand, SymbolicArray)
         else adopt(operand)
     )
 
@@ -51,7 +51,7 @@ def concrete(value: Value, operation: str) -> Array:
                 "value; choose with st.where, or read it outside"
             )
         return concrete(data.inner, operation)
-    if not isinstance(data, Symbol):
+    if not isinstance(data, SymbolicArray):
         return data
     capture = current_capture()
     if capture is None:
@@ -63,7 +63,11 @@ def replace(target: Value, source: Value) -> None:
     """Give `target` the contents of `source`, which has its shape and dtype. The id stays."""
     data = payload(source)
     capture = current_capture()
-    if capture is not None and isinstance(data, Symbol) and not isinstance(target._data, (Symbol, Box)):
+    if (
+        capture is not None
+        and isinstance(data, SymbolicArray)
+        and not isinstance(target._data, (SymbolicArray, Box))
+    ):
         capture.write(target, data)
     else:
         target._data = data

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from shapetape._core.value import Record, Value
 
 
-class Symbol:
+class SymbolicArray:
     """What a capture hands out in place of an array."""
 
     __slots__ = ()
@@ -29,27 +29,29 @@ class Symbol:
 class Capture(Protocol):
     """Records a function as a graph, instead of running it."""
 
-    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Symbol:
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]
+    ) -> SymbolicArray:
         """Add an operation. Operands are symbols, Python numbers, or arrays (constants)."""
 
-    def read(self, value: Value) -> Symbol:
+    def read(self, value: Value) -> SymbolicArray:
         """The contents of a tensor that holds a real array: its last `write`, or else an input."""
 
-    def write(self, value: Value, data: Symbol) -> None:
+    def write(self, value: Value, data: SymbolicArray) -> None:
         """Note an edit of a tensor that holds a real array, which each replay repeats."""
 
-    def constant(self, array: Array) -> Symbol:
+    def constant(self, array: Array) -> SymbolicArray:
         """An array made during capture, the same at every replay."""
 
     def draw(
         self, sample: Callable[[], np.ndarray], shape: tuple[int, ...], dtype: np.dtype, device: str
-    ) -> Symbol:
+    ) -> SymbolicArray:
         """An input that `sample` makes on the host before each replay, in the order of these calls."""
 
     def guard(self, owner: object, attribute: str, expected: Hashable) -> None:
         """Let this capture be replayed only while `getattr(owner, attribute) == expected`."""
 
-    def peek(self, symbol: Symbol) -> Array:
+    def peek(self, symbol: SymbolicArray) -> Array:
         """The array behind a constant; raises `CaptureError` for any other symbol."""
 
 

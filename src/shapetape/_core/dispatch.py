@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
-from shapetape._core.context import Symbol, current_capture, trace_context
+from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Origin, Recorder, Value, new_value
 
@@ -107,7 +107,7 @@ def refuse_lost(origin: Origin | None, operation: str) -> None:
 def payload(value: Value) -> Any:
     """What `value` holds now. Under capture, that is a symbol even if it has a real array."""
     data = value._data
-    if isinstance(data, (Symbol, Box)) or (capture := current_capture()) is None:
+    if isinstance(data, (SymbolicArray, Box)) or (capture := current_capture()) is None:
         return data
     return capture.read(value)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapetape._core import dispatch, offload
-from shapetape._core.context import Symbol, trace_context
+from shapetape._core.context import SymbolicArray, trace_context
 from shapetape._core.errors import CaptureError
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
@@ -18,7 +18,7 @@ from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
 if TYPE_CHECKING:
     from shapetape._kernels.specs.expression import Expression
 
-# An array, a `Symbol`, a `Value` or (in element-wise primitives) a Python number. All but the last
+# An array, a `SymbolicArray`, a `Value` or (in element-wise primitives) a Python number. All but the last
 # have `shape` and `dtype`, which is all that a rule may ask of them.
 Operand: TypeAlias = Any
 
@@ -116,7 +116,7 @@ class Primitive:
         device = self.device_of_call(operands, params)
         if capture is not None:
             return capture.apply(self, operands, params)
-        if any(isinstance(operand, Symbol) for operand in operands):
+        if any(isinstance(operand, SymbolicArray) for operand in operands):
             raise CaptureError(f"{self.name}: {dispatch.LEAKED}")
         if device == CPU:
             result = self.run_on_host(operands, params)

@@ -55,7 +55,7 @@ class Notes(NamedTuple):
 
 
 class Value:
-    """The state of every tensor. `_data` is a device array, a `Symbol` or a `Box`."""
+    """The state of every tensor. `_data` is a device array, a `SymbolicArray` or a `Box`."""
 
     __slots__ = ("__weakref__", "_axes", "_data", "_id", "_notes", "_origin", "_tape")
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from shapetape._core.contents import concrete
-from shapetape._core.context import Symbol, current_capture
+from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, run_on, transfer
 from shapetape._shapes import Dim
@@ -41,7 +41,7 @@ def visible_array(value: Value) -> Array | None:
     inner = value
     while isinstance(inner._data, Box) and inner._data.transparent:
         inner = inner._data.inner
-    return None if isinstance(inner._data, (Box, Symbol)) or current_capture() else inner._data
+    return None if isinstance(inner._data, (Box, SymbolicArray)) or current_capture() else inner._data
 
 
 def tensor_repr(value: Value) -> str:

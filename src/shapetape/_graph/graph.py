@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.context import Symbol
+from shapetape._core.context import SymbolicArray
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import Array, device_of
 
 _next_number = itertools.count().__next__
 
 
-class Node(Symbol):
+class Node(SymbolicArray):
     """One array of a graph: the result of a primitive, or else a constant `array`, or else an input.
 
     Operands are nodes and Python numbers. A node's `number` is higher than those of its operands.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetape._core.context import Symbol, tracing
+from shapetape._core.context import SymbolicArray, tracing
 from shapetape._core.dispatch import LEAKED
 from shapetape._core.errors import CaptureError
 from shapetape._core.identity import next_id
@@ -40,7 +40,7 @@ class Guard(NamedTuple):
     expected: Hashable
 
 
-class Handle(Symbol):
+class Handle(SymbolicArray):
     """A node as tensors hold it. The graph holds no handle, so one that survives has been kept outside."""
 
     __slots__ = ("__weakref__", "device", "dtype", "node", "recording", "shape")
@@ -86,33 +86,35 @@ class Recording:
                 self._stand_in_of[id(argument)] = _stand_in(argument, handle)
         self.stand_ins = [self._stand_in_of[id(argument)] for argument in arguments]
 
-    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Symbol:
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]
+    ) -> SymbolicArray:
         sources = [x if type(x) in NUMBERS else self.node(x, primitive.name) for x in operands]
         node = applied(primitive, sources, params)
         if primitive.has_effect:
             self.graph.effects.append(node)
         return self.handle(node)
 
-    def read(self, value: Value) -> Symbol:
+    def read(self, value: Value) -> SymbolicArray:
         if value._tape is not None:
             raise NeedsTape("it uses a taped tensor from outside")
         _, node = self._reach(value)
         stand_in = self._stand_in_of.get(id(value))
         return self.handle(node) if stand_in is None else stand_in._data
 
-    def write(self, value: Value, data: Symbol) -> None:
+    def write(self, value: Value, data: SymbolicArray) -> None:
         position, _ = self._reach(value)
         if id(value) in self._stand_in_of:
             self._stand_in_of[id(value)]._data = data
         else:
             self._contents[id(value)] = position, self.node(data, "copy_")
 
-    def constant(self, array: Array) -> Symbol:
+    def constant(self, array: Array) -> SymbolicArray:
         return self.handle(constant(array))
 
     def draw(
         self, sample: Callable[[], np.ndarray], shape: tuple[int, ...], dtype: np.dtype, device: str
-    ) -> Symbol:
+    ) -> SymbolicArray:
         node = Node(shape, dtype, device)
         self.graph.draws[node] = sample
         return self.handle(node)
@@ -122,7 +124,7 @@ class Recording:
         if not any(owner is stand_in for stand_in in self.stand_ins):
             self.guards.setdefault((id(owner), attribute), Guard(owner, attribute, expected))
 
-    def peek(self, symbol: Symbol) -> Array:
+    def peek(self, symbol: SymbolicArray) -> Array:
         node = self.node(symbol, "reading a value")
         if any(part.primitive is None and part.array is None for part in needed_by([node])):
             raise CaptureError(
@@ -137,7 +139,7 @@ class Recording:
 
     def node(self, data: Any, operation: str) -> Node:
         """The node of a handle, or a constant for an array."""
-        if not isinstance(data, Symbol):
+        if not isinstance(data, SymbolicArray):
             return constant(data)
         if not isinstance(data, Handle) or data.recording is not self:
             raise CaptureError(f"{operation}: {LEAKED}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.context import Symbol
+from shapetape._core.context import SymbolicArray
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._core.value import Value
 from shapetape._devices import Array, device_of
@@ -87,7 +87,7 @@ def _pullback(
     needed: Sequence[bool], cotangent: Operand, _: Operand, *operands: Operand, **params: Any
 ) -> list[Operand | None]:
     # Three primitives share one kernel once compiled, but on arrays each would compute the weights again.
-    if not isinstance(cotangent, (Symbol, Value)):
+    if not isinstance(cotangent, (SymbolicArray, Value)):
         return _gradients(needed, cotangent, *operands, **params)
     shares = [
         attention_gradient(cotangent, *operands, of=n, **params) if needed[n] else None for n in range(3)

@@ -33,7 +33,7 @@ _PLAIN_ITEMS = frozenset((int, type(None), type(Ellipsis)))
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class IndexPlan:
     """Cut a window, and view it without the axes that integers took and with those that None adds.
 
     Index tensors and masks then pick along some axes of the view. `order` makes those neighbours from `place`
@@ -64,7 +64,7 @@ class Plan:
         return (*self.arranged[: self.place], size, *self.trailing)
 
 
-def _plan(shape: Shape, described: tuple[Any, ...]) -> Plan:
+def _plan(shape: Shape, described: tuple[Any, ...]) -> IndexPlan:
     """A tensor is described by `(its shape,)`, and a mask by `(its shape, its count)`."""
     items = [
         item if type(item) is not tuple else rules.Indices(*item) if len(item) == 1 else rules.Mask(*item)
@@ -94,7 +94,7 @@ def _plan(shape: Shape, described: tuple[Any, ...]) -> Plan:
             window.append(range(position, position + 1))
     others = [axis for axis in range(len(view)) if axis not in picked]
     place = picked[0] if picked and picked[-1] - picked[0] < len(picked) else 0
-    return Plan(
+    return IndexPlan(
         axes,
         starts=tuple(part.start if part else 0 for part in window),
         sizes=tuple(map(len, window)),
@@ -161,7 +161,7 @@ def selected(x: Value, items: tuple[Any, ...]) -> Tensor:
     )
 
 
-def _window(x: Value, plan: Plan, axes: Axes | None) -> Tensor:
+def _window(x: Value, plan: IndexPlan, axes: Axes | None) -> Tensor:
     return computed(layout.slice_, axes, x, starts=plan.starts, sizes=plan.sizes, steps=plan.steps)
 
 
@@ -194,7 +194,7 @@ class Selection:
             part = replacing.replace_gathered(self._merged(plan), flat, slices, plan.place)
         return self._restored(plan, part)
 
-    def locate(self, value: Value | None = None) -> tuple[Plan, Any]:
+    def locate(self, value: Value | None = None) -> tuple[IndexPlan, Any]:
         """The plan, and the positions along its merged axis, if any. `value` must fit the part."""
         found = [_true_positions(x) if x.dtype.kind == "b" else x for x in self.choosers]
         plan = self._plan([math.prod(x._axes.plain) for x in found])
@@ -208,18 +208,18 @@ class Selection:
             terms.append(indices if stride == 1 else arithmetic.mul(indices, stride))
         return plan, total(terms) if terms else None
 
-    def _plan(self, counts: list[int]) -> Plan:
+    def _plan(self, counts: list[int]) -> IndexPlan:
         descriptions = ((x, n) if x.dtype.kind == "b" else (x,) for x, n in zip(self.choosers, counts))
         return consult(
             _plan, self.x, tuple(next(descriptions) if isinstance(x, Value) else x for x in self.items)
         )
 
-    def _merged(self, plan: Plan) -> Any:
+    def _merged(self, plan: IndexPlan) -> Any:
         whole = plan.sizes == self.x._axes.plain and min(plan.steps, default=1) > 0
         view = layout.reshape_to(self.x if whole else _window(self.x, plan, None), plan.view)
         return layout.reshape_to(layout.permute_to(view, plan.order), plan.merged(math.prod(plan.extents)))
 
-    def _restored(self, plan: Plan, part: Any) -> Any:
+    def _restored(self, plan: IndexPlan, part: Any) -> Any:
         """The whole, with its window replaced by `part`, which is arranged as the plan says."""
         if plan.picked:
             back = tuple(map(plan.order.index, range(len(plan.order))))

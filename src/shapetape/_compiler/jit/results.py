@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shapetape._autodiff import Gradients, GradientTape
-from shapetape._core.context import Symbol
+from shapetape._core.context import SymbolicArray
 from shapetape._core.identity import next_id
 from shapetape._core.trees import Structure, flatten
 from shapetape._core.value import Box, Value, new_value
@@ -33,7 +33,7 @@ def plan_result(result: Any, recording: Recording) -> Rebuild:
 
     if isinstance(result, Value) and new_ids and not any(x._origin for x in recording.stand_ins):
         axes, tape, origin, notes = result._axes, result._tape, result._origin, result._notes
-        if isinstance(result._data, Symbol):
+        if isinstance(result._data, SymbolicArray):
             return lambda outputs, arguments: new_value(outputs[0], axes, tape, origin, None, notes)
 
     def rebuild(outputs: Sequence[Array], arguments: Sequence[Value]) -> Any:
@@ -69,7 +69,7 @@ def _plan_leaf(leaf: Any, recording: Recording) -> _Part:
         position = next((n for n, stand_in in enumerate(recording.stand_ins) if leaf is stand_in), None)
         if position is not None:
             return lambda outputs, arguments, ids: arguments[position]
-        if isinstance(leaf._data, Symbol):
+        if isinstance(leaf._data, SymbolicArray):
             return _plan_tensor(leaf, recording)
     return lambda outputs, arguments, ids: leaf
 

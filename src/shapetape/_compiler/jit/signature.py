@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.context import Symbol
+from shapetape._core.context import SymbolicArray
 from shapetape._core.dispatch import LEAKED
 from shapetape._core.errors import CaptureError
 from shapetape._core.trees import flatten
@@ -37,7 +37,7 @@ def _part(leaf: Any) -> Signature:
         return _static(leaf)
     if isinstance(leaf._data, Box):
         raise NeedsTape(None)
-    if isinstance(leaf._data, Symbol):
+    if isinstance(leaf._data, SymbolicArray):
         raise CaptureError(f"compile: {LEAKED}")
     if leaf._tape is not None:
         raise NeedsTape("an argument is taped")

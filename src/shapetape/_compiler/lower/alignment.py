@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shapetape._kernels.specs.view import Shape, View
 
 
-class Origin(NamedTuple):
+class AxisSource(NamedTuple):
     """One step along a new axis is `step` steps along the old `axis`."""
 
     axis: int
@@ -17,23 +17,23 @@ class Origin(NamedTuple):
 
 class _Piece(NamedTuple):
     size: int
-    leading: Origin
+    leading: AxisSource
     # None where the other loop lacks this axis, and so repeats along it.
-    other: Origin | None
+    other: AxisSource | None
 
 
 class Alignment(NamedTuple):
     """A shape, and where each of its axes comes from in the two loops."""
 
     shape: Shape
-    leading: tuple[Origin | None, ...]
-    other: tuple[Origin | None, ...]
+    leading: tuple[AxisSource | None, ...]
+    other: tuple[AxisSource | None, ...]
 
-    def mover(self, origins: tuple[Origin | None, ...]) -> Callable[[View], View]:
+    def mover(self, sources: tuple[AxisSource | None, ...]) -> Callable[[View], View]:
         """What takes a view over one of the old shapes to the new one."""
 
         def move(view: View) -> View:
-            strides = tuple([view.strides[x.axis] * x.step if x else 0 for x in origins])
+            strides = tuple([view.strides[x.axis] * x.step if x else 0 for x in sources])
             return View(view.buffer, self.shape, strides, view.offset)
 
         return move
@@ -50,7 +50,7 @@ def align(leading: View, other: View) -> Alignment | None:
     still, other_still = _axes(leading, moving=False), _axes(other, moving=False)
     rest = _pair(leading, still, other, other_still)
     if not other_still:
-        rest = [_Piece(leading.shape[axis], Origin(axis, 1), None) for axis in still]
+        rest = [_Piece(leading.shape[axis], AxisSource(axis, 1), None) for axis in still]
     if pieces is None or rest is None:
         return None
     pieces = sorted(pieces + rest, key=lambda piece: (piece.leading.axis, -piece.leading.step))
@@ -80,7 +80,7 @@ def _pair(one: View, axes: list[int], other: View, other_axes: list[int]) -> lis
             or one.strides[axis] * step != other.strides[other_axis] * other_step
         ):
             return None
-        pieces.append(_Piece(size, Origin(axis, step), Origin(other_axis, other_step)))
+        pieces.append(_Piece(size, AxisSource(axis, step), AxisSource(other_axis, other_step)))
         step, other_step = step * size, other_step * size
         if size == left:
             axes, step = axes[:-1], 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, cast
 
+from shapetape._compiler.lower.context import access_of
 from shapetape._compiler.lower.groups import Group
 from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, compacted
-from shapetape._compiler.lower.recorder import access_of
 from shapetape._devices.dtypes import INT32, INT64
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.access import Access, Epilogue, Store

@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from shapetape._compiler.lower.context import LoweringContext, Unsupported
 from shapetape._compiler.lower.groups import crosses
 from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, Lowered
-from shapetape._compiler.lower.recorder import Recorder, Unsupported
 from shapetape._compiler.passes.rewrites import Window, assemble
 from shapetape._core.primitive import Primitive
 from shapetape._devices.dtypes import BOOL, FLOAT32, FLOAT64
@@ -32,15 +32,15 @@ def lower(
 
     Given the `strides` of the inputs, the outputs also stay in whatever order they come.
     """
-    recorder = Recorder(device, kinds)
-    views = {node: recorder.allocate(node.shape, node.dtype) for node in (*graph.inputs, *graph.draws)}
+    context = LoweringContext(device, kinds)
+    views = {node: context.allocate(node.shape, node.dtype) for node in (*graph.inputs, *graph.draws)}
     views.update((node, _strided(node, own)) for node, own in zip(graph.inputs, strides or ()))
-    lowered = recorder.lowered
+    lowered = context.lowered
     lowered.inputs = [view.buffer for view in views.values()]
     for node in graph.nodes():
         if node.primitive is not None:
-            recorder.label = node.primitive.name
-            views[node] = _lower(recorder, node, [views[x] if type(x) is Node else x for x in node.operands])
+            context.label = node.primitive.name
+            views[node] = _lower(context, node, [views[x] if type(x) is Node else x for x in node.operands])
         elif node.array is not None:
             array = node.array if node.array.flags.c_contiguous else node.array.copy()
             views[node] = View(Constant(array.size, node.dtype, array), node.shape, dense_strides(node.shape))
@@ -54,8 +54,8 @@ def lower(
             or view.size != buffer.size
             or not view.is_dense(order)
         ):
-            copy = recorder.allocate(view.shape, view.dtype, order)
-            recorder.copy(view, copy)
+            copy = context.allocate(view.shape, view.dtype, order)
+            context.copy(view, copy)
             buffer = copy.buffer
         taken.add(buffer)
         return buffer
@@ -79,39 +79,39 @@ def has_native_rule(device: str, kinds: Collection[type], node: Node) -> bool:
     assert node.primitive is not None
     if node.primitive.native is None or any(0 in x.shape for x in (node, *node.sources)):
         return False
-    recorder = Recorder(device, kinds)
-    operands = [recorder.allocate(x.shape, x.dtype) if type(x) is Node else x for x in node.operands]
-    return _try_rule(recorder, node, operands) is not None
+    context = LoweringContext(device, kinds)
+    operands = [context.allocate(x.shape, x.dtype) if type(x) is Node else x for x in node.operands]
+    return _try_rule(context, node, operands) is not None
 
 
-def _lower(recorder: Recorder, node: Node, operands: Sequence[Any]) -> View:
+def _lower(context: LoweringContext, node: Node, operands: Sequence[Any]) -> View:
     primitive = node.primitive
     assert primitive is not None
     if 0 in node.shape and not primitive.has_effect:
-        return recorder.allocate(node.shape, node.dtype)
+        return context.allocate(node.shape, node.dtype)
     reads = [x for x in operands if type(x) is View]
-    result = _try_rule(recorder, node, operands) if all(view.size for view in reads) else None
+    result = _try_rule(context, node, operands) if all(view.size for view in reads) else None
     if result is None:
-        result = recorder.allocate(node.shape, node.dtype)
+        result = context.allocate(node.shape, node.dtype)
         call = ArrayCall(primitive, [None if type(x) is View else x for x in operands], node.params)
-        recorder.call(call, reads, [result], primitive.has_effect)
+        context.call(call, reads, [result], primitive.has_effect)
     return result
 
 
-def _try_rule(recorder: Recorder, node: Node, operands: Sequence[Any]) -> View | None:
+def _try_rule(context: LoweringContext, node: Node, operands: Sequence[Any]) -> View | None:
     primitive = node.primitive
     assert primitive is not None
     try:
         if primitive in _RULES:
-            return _RULES[primitive](recorder, node, *operands, **node.params)
-        if primitive.native and (result := primitive.native(recorder, *operands, **node.params)):
+            return _RULES[primitive](context, node, *operands, **node.params)
+        if primitive.native and (result := primitive.native(context, *operands, **node.params)):
             return result  # type: ignore[no-any-return]
     except Unsupported:
         pass
-    return _pointwise(recorder, node, operands) if primitive.fused else None
+    return _pointwise(context, node, operands) if primitive.fused else None
 
 
-def _pointwise(recorder: Recorder, node: Node, operands: Sequence[Any]) -> View | None:
+def _pointwise(context: LoweringContext, node: Node, operands: Sequence[Any]) -> View | None:
     assert node.primitive is not None and node.primitive.fused is not None
     reads: list[View] = []
     inputs = []
@@ -124,20 +124,18 @@ def _pointwise(recorder: Recorder, node: Node, operands: Sequence[Any]) -> View 
         value = node.primitive.fused(*inputs, **node.params)
     except OverflowError:
         return None  # A Python integer that the dtype cannot hold, which a comparison allows.
-    target = recorder.allocate(node.shape, node.dtype, _common_order(reads))
-    loop = Loop(
-        0, recorder.label, "map", target, tuple(_rearranged(recorder, x, target) for x in reads), value
-    )
-    recorder.loop(loop._replace(number=recorder.next_number))
+    target = context.allocate(node.shape, node.dtype, _common_order(reads))
+    loop = Loop(0, context.label, "map", target, tuple(_rearranged(context, x, target) for x in reads), value)
+    context.loop(loop._replace(number=context.next_number))
     return target
 
 
-def _rearranged(recorder: Recorder, view: View, like: View) -> View:
+def _rearranged(context: LoweringContext, view: View, like: View) -> View:
     """`view`, or a copy in the order of `like` where that is faster than reading it across memory."""
     if view.strides == like.strides or 0 in view.strides:
         return view
     moving = [axis for axis in like.order if like.shape[axis] > 1]
-    return recorder.arranged(view, like.order) if crosses(view.permuted(moving)) else view
+    return context.arranged(view, like.order) if crosses(view.permuted(moving)) else view
 
 
 def _common_order(views: Sequence[View]) -> Shape | None:
@@ -148,30 +146,32 @@ def _common_order(views: Sequence[View]) -> Shape | None:
     return collections.Counter(view.order for view in whole).most_common(1)[0][0] if whole else None
 
 
-def _reshape(recorder: Recorder, _: Node, x: View, shape: Shape) -> View | None:
-    return x.reshaped(shape) or recorder.arranged(x).reshaped(shape)
+def _reshape(context: LoweringContext, _: Node, x: View, shape: Shape) -> View | None:
+    return x.reshaped(shape) or context.arranged(x).reshaped(shape)
 
 
 def _assemble(
-    recorder: Recorder, node: Node, *pieces: View, shape: Shape, windows: tuple[Window, ...]
+    context: LoweringContext, node: Node, *pieces: View, shape: Shape, windows: tuple[Window, ...]
 ) -> View:
-    whole = recorder.allocate(shape, node.dtype, _common_order(pieces))
+    whole = context.allocate(shape, node.dtype, _common_order(pieces))
     places = [whole.window(starts, x.shape, steps) for x, (starts, steps) in zip(pieces, windows)]
-    recorder.assemble(whole, list(zip(pieces, places)))
+    context.assemble(whole, list(zip(pieces, places)))
     return whole
 
 
-def _reduce(combine: Combine, recorder: Recorder, node: Node, x: View, axes: Shape, keepdims: bool) -> View:
-    kept = recorder.allocate(reductions.reduced_shape(x.shape, axes, True), node.dtype, x.order)
+def _reduce(
+    combine: Combine, context: LoweringContext, node: Node, x: View, axes: Shape, keepdims: bool
+) -> View:
+    kept = context.allocate(reductions.reduced_shape(x.shape, axes, True), node.dtype, x.order)
     value = expression.input_(0, x.dtype)
-    recorder.loop(Loop(recorder.next_number, combine, combine, kept.broadcast(x.shape), (x,), value), x.order)
+    context.loop(Loop(context.next_number, combine, combine, kept.broadcast(x.shape), (x,), value), x.order)
     result = kept.reshaped(node.shape)
     assert result is not None
     return result
 
 
 def _matmul(
-    recorder: Recorder, node: Node, a: View, b: View, transpose_a: bool, transpose_b: bool
+    context: LoweringContext, node: Node, a: View, b: View, transpose_a: bool, transpose_b: bool
 ) -> View | None:
     if node.dtype not in (FLOAT32, FLOAT64):
         return None
@@ -181,16 +181,16 @@ def _matmul(
     if batch and math.prod(b.shape[:-2]) == 1:
         # One matrix for a whole batch: one tall product.
         batch, rows = [], math.prod(batch) * rows
-        flat = _reshape(recorder, node, a, (rows, depth)), b.reshaped((depth, columns))
+        flat = _reshape(context, node, a, (rows, depth)), b.reshaped((depth, columns))
         assert flat[0] is not None and flat[1] is not None
         a, b = flat[0], flat[1]
-    result = recorder.allocate((*batch, rows, columns), node.dtype)
+    result = context.allocate((*batch, rows, columns), node.dtype)
 
     def describe(left: Access, right: Access, epilogue: Epilogue) -> MatrixProduct:
         return MatrixProduct(tuple(batch), rows, columns, depth, left, right, epilogue)
 
     reads = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, depth, columns))
-    recorder.kernel_with_epilogue(describe, reads, result)
+    context.kernel_with_epilogue(describe, reads, result)
     return result.reshaped(node.shape)
 
 
@@ -199,11 +199,13 @@ def _transposed(x: View) -> View:
     return x.permuted((*range(rank - 2), rank - 1, rank - 2))
 
 
-def _check_index(recorder: Recorder, _: Node, indices: View, size: int, wrap: bool, what: str) -> View | None:
-    flat = _reshape(recorder, _, indices.permuted(indices.order), (indices.size,))
+def _check_index(
+    context: LoweringContext, _: Node, indices: View, size: int, wrap: bool, what: str
+) -> View | None:
+    flat = _reshape(context, _, indices.permuted(indices.order), (indices.size,))
     assert flat is not None
     lowest = -size if wrap else 0
-    recorder.call(lambda access: IndexCheck(access, flat.size, lowest, size, what), [flat], has_effect=True)
+    context.call(lambda access: IndexCheck(access, flat.size, lowest, size, what), [flat], has_effect=True)
     return indices
 
 
@@ -226,33 +228,33 @@ def _by_elements(table: View, indices: View, axis: int) -> tuple[View, View]:
 Pairing = Callable[[View, View, int], tuple[View, View]]
 
 
-def _lookup(pair: Pairing, recorder: Recorder, node: Node, x: View, indices: View, axis: int) -> View:
-    target, jump = recorder.allocate(node.shape, node.dtype), (x.strides[axis], x.shape[axis])
-    reads = pair(recorder.in_memory(x), indices, axis)
-    recorder.loop(Loop(recorder.next_number, recorder.label, "lookup", target, reads, jump=jump))
+def _lookup(pair: Pairing, context: LoweringContext, node: Node, x: View, indices: View, axis: int) -> View:
+    target, jump = context.allocate(node.shape, node.dtype), (x.strides[axis], x.shape[axis])
+    reads = pair(context.in_memory(x), indices, axis)
+    context.loop(Loop(context.next_number, context.label, "lookup", target, reads, jump=jump))
     return target
 
 
 def _scatter(
-    pair: Pairing, recorder: Recorder, node: Node, updates: View, indices: View, axis: int, size: int
+    pair: Pairing, context: LoweringContext, node: Node, updates: View, indices: View, axis: int, size: int
 ) -> View | None:
     if node.dtype == BOOL:
         return None
-    whole = recorder.allocate(node.shape, node.dtype)
-    cleared, jump = recorder.clear(whole), (whole.strides[axis], size)
+    whole = context.allocate(node.shape, node.dtype)
+    cleared, jump = context.clear(whole), (whole.strides[axis], size)
     base, indices = pair(whole, indices, axis)
-    loop = Loop(recorder.next_number, recorder.label, "scatter", base, (updates, indices), jump=jump)
-    recorder.loop(loop, range(len(base.shape)), cleared)
+    loop = Loop(context.next_number, context.label, "scatter", base, (updates, indices), jump=jump)
+    context.loop(loop, range(len(base.shape)), cleared)
     return whole
 
 
 _RULES: dict[Primitive, Callable[..., View | None]] = {
-    layout.full: lambda recorder, _, shape, dtype, value, device: recorder.filled(shape, dtype, value),
-    layout.iota: lambda recorder, _, size, dtype, device: View(Counting(size, dtype), (size,), (1,)),
+    layout.full: lambda context, _, shape, dtype, value, device: context.filled(shape, dtype, value),
+    layout.iota: lambda context, _, size, dtype, device: View(Counting(size, dtype), (size,), (1,)),
     layout.reshape: _reshape,
-    layout.permute: lambda recorder, _, x, axes: x.permuted(axes),
-    layout.broadcast: lambda recorder, _, x, shape: x.broadcast(shape),
-    layout.slice_: lambda recorder, _, x, starts, sizes, steps: x.window(starts, sizes, steps),
+    layout.permute: lambda context, _, x, axes: x.permuted(axes),
+    layout.broadcast: lambda context, _, x, shape: x.broadcast(shape),
+    layout.slice_: lambda context, _, x, starts, sizes, steps: x.window(starts, sizes, steps),
     assemble: _assemble,
     reductions.reduce_sum: functools.partial(_reduce, "sum"),
     reductions.reduce_prod: functools.partial(_reduce, "prod"),

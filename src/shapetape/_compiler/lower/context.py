@@ -42,7 +42,7 @@ def _borders(whole: View, before: Shape, after: Shape) -> Iterator[View]:
             )
 
 
-class Recorder:
+class LoweringContext:
     """The `Planner` that rules see. `kinds` are the classes of kernel spec that the back end runs."""
 
     def __init__(self, device: str, kinds: Collection[type]) -> None:
