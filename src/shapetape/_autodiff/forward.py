@@ -11,6 +11,7 @@ from shapetape._core.contents import as_value
 from shapetape._core.errors import TapeError
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Box, Level, Value
+from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import zeros_like
 
 
@@ -40,7 +41,7 @@ class ForwardLevel(Level):
         boxes = [self.box_of(operand) for operand in operands]
         inner = list(map(unboxed, boxes, operands))
         result: Value = primitive(*inner, **params)
-        if result.dtype.kind != "f":
+        if not is_real(result.dtype):
             return result
         tangents = [box and box.tangent for box in boxes]
         if primitive.pushforward is None:

@@ -11,6 +11,7 @@ from shapetape._core.dispatch import payload
 from shapetape._core.errors import TapeError
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Origin, Value, new_value
+from shapetape._devices.dtypes import is_real
 from shapetape._primitives.arithmetic import add, cast, div, mul
 from shapetape._shapes import rules
 
@@ -78,7 +79,7 @@ class Gradients:
 
     def __setitem__(self, tensor: Keyed, gradient: Value) -> None:
         id = _id_of(tensor)
-        if not isinstance(gradient, Value) or gradient.dtype.kind != "f":
+        if not isinstance(gradient, Value) or not is_real(gradient.dtype):
             raise TypeError("Gradients: a gradient is a tensor of real numbers")
         if gradient._tape is not None:
             raise TapeError("Gradients: a stored gradient has no tape; detach() it first")

@@ -15,6 +15,7 @@ from shapetape._core.errors import TapeError
 from shapetape._core.identity import next_id
 from shapetape._core.primitive import DIRECT, Operand, Primitive
 from shapetape._core.value import Box, Level, Record, Value
+from shapetape._devices.dtypes import is_real
 from shapetape._primitives.arithmetic import add
 from shapetape._primitives.layout import slice_
 
@@ -137,7 +138,7 @@ class ReverseLevel(Level):
         boxes = [self.box_of(operand) for operand in operands]
         inner = list(map(unboxed, boxes, operands))
         result: Value = primitive(*inner, **params)
-        if result.dtype.kind != "f":
+        if not is_real(result.dtype):
             return result
         node = next_id()
         nodes = [box and box.node for box in boxes]

@@ -11,6 +11,7 @@ from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Origin, Recorder, Value, new_value
+from shapetape._devices.dtypes import is_real
 
 if TYPE_CHECKING:
     from shapetape._core.primitive import Operand, Primitive
@@ -42,7 +43,7 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
             on_host = False
             data = payload(operand)
         arrays.append(data)
-        ids.append(operand._id if data.dtype.kind == "f" else None)
+        ids.append(operand._id if is_real(data.dtype) else None)
         if operand._tape is not None:
             if tape is None:
                 tape = operand._tape
@@ -53,7 +54,7 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
 
     result = primitive.run_on_host(arrays, params) if on_host and arrays else primitive.run(arrays, params)
     axes = axes or axes_of(result.shape)
-    differentiable = result.dtype.kind == "f"
+    differentiable = is_real(result.dtype)
     if tape is None:
         return new_value(result, axes, None, origin.lost if origin and differentiable else None)
     records = tape._live(primitive.name)
@@ -77,7 +78,7 @@ def _apply_in_level(
             "return it from the function"
         )
     tape = shared_tape(values, primitive.name)
-    if tape is not None and primitive.infer(*operands, **params).dtype.kind == "f":
+    if tape is not None and is_real(primitive.infer(*operands, **params).dtype):
         for value in values:
             refuse_lost(value._origin, primitive.name)
     # A level's rules compute with each operand on its own, so a weight must be on the tape itself.

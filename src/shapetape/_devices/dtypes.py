@@ -35,9 +35,25 @@ def parse_dtype(dtype: DTypeLike) -> np.dtype:
         ) from None
 
 
+@functools.cache
+def kind_letter(dtype: np.dtype) -> str:
+    """NumPy's letter for the kind of `dtype`: "b", "u", "i" or "f" for those that tensors hold.
+
+    This is the one place to admit a real dtype from outside NumPy, such as bfloat16, whose own is "V".
+    """
+    return dtype.kind
+
+
+# Every operation asks, and a hit in this cache costs less than a call of a Python function.
+@functools.cache
+def is_real(dtype: np.dtype) -> bool:
+    """Whether `dtype` is a floating-point type, and so can have a gradient."""
+    return kind_letter(dtype) == "f"
+
+
 def kind_order(dtype: np.dtype) -> int:
     """0 for masks, 1 for integers and 2 for reals: each kind can hold the ones before it."""
-    return _KIND_ORDER[dtype.kind]
+    return _KIND_ORDER[kind_letter(dtype)]
 
 
 @functools.cache

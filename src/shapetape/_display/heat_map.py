@@ -8,6 +8,7 @@ import numpy as np
 
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, transfer
+from shapetape._devices.dtypes import is_real
 from shapetape._display.text import heading, notes_text, visible_array
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_PANELS = 32, 48, 4
@@ -64,7 +65,7 @@ def _panel(panel: np.ndarray, scale: float, numbered: bool) -> str:
             f'fill-opacity="{strength * (0.6 if numbered else 1):.2f}"/>'
         )
         if numbered:
-            text = f"{number:.3g}" if panel.dtype.kind == "f" or abs(number) >= 1e7 else element
+            text = f"{number:.3g}" if is_real(panel.dtype) or abs(number) >= 1e7 else element
             cells.append(f'<text x="{x + width - 4}" y="{y + 15}">{text}</text>')
     return (
         f'<svg width="{panel.shape[1] * width}" height="{panel.shape[0] * height}" fill="currentColor" '

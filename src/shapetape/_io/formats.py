@@ -16,6 +16,7 @@ import numpy as np
 from shapetape._core.contents import concrete
 from shapetape._core.value import Value
 from shapetape._devices import CPU, transfer
+from shapetape._devices.dtypes import is_real
 from shapetape._io import images, numpy_files, raw
 from shapetape._io.atomic import replacing
 from shapetape._io.safetensors_files import read_safetensors, write_safetensors
@@ -129,7 +130,7 @@ def _supported(path: Path, stored: Stored) -> Stored:
             array = stored.read()
             if array.dtype.kind == "b":
                 return np.array(array.view(np.uint8) != 0, order="C")  # Kernels count on 0 and 1.
-            if array.dtype.kind == "f" and array.itemsize > 8:
+            if is_real(array.dtype) and array.itemsize > 8:
                 raise ValueError(f"a tensor cannot hold elements of {array.dtype}")
             ready = array.dtype == exact_dtype("load", array.dtype) and array.flags.carray
             return array if ready else np.asarray(exact_copy("an element", array))

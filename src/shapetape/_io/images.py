@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shapetape._devices.dtypes import is_real
 from shapetape._io.stored import Contents, alone
 
 # Pillow's name for each extension. It may use no other decoder: some of those start other programs.
@@ -75,7 +76,7 @@ def _for_writing(planes: np.ndarray, floats: bool) -> tuple[str, np.ndarray]:
     grey = len(planes) == 1
     if planes.dtype.kind == "b":
         planes = planes * np.uint8(255)
-    if planes.dtype.kind == "f":
+    if is_real(planes.dtype):
         if grey and floats and planes.itemsize <= 4:
             return "F", planes.astype(np.float32)
         raise ValueError(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from shapetape._devices.dtypes import kind_letter
 from shapetape._io.stored import (
     Contents,
     Stored,
@@ -87,6 +88,6 @@ def _header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
 def _elements(
     read: Callable[..., np.ndarray], stream: Any, shape: tuple[int, ...], by_columns: bool, dtype: np.dtype
 ) -> np.ndarray:
-    if dtype.kind not in "biuf":
+    if kind_letter(dtype) not in "biuf":
         raise ValueError(f"a tensor cannot hold elements of {dtype}")
     return read(stream, shape[::-1], dtype).T if by_columns else read(stream, shape, dtype)

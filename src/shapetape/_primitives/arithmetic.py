@@ -9,7 +9,7 @@ import numpy as np
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
-from shapetape._devices.dtypes import BOOL
+from shapetape._devices.dtypes import BOOL, is_real
 from shapetape._kernels.specs import expression
 from shapetape._primitives import layout
 from shapetape._primitives.builders import pointwise
@@ -37,7 +37,7 @@ def _guarded_mul(xp: Any, change: Array, partial: Array) -> Array:
 def _where(xp: Any, condition: Array, a: Operand, b: Operand) -> Array:
     # NumPy branches at every element, and guesses wrong at half of a ReLU's or a dropout's. Choosing
     # against zero, as every gradient does, is a product of the bits.
-    if xp is np and type(b) is int and b == 0 and a.size > 256 and a.dtype.kind == "f":
+    if xp is np and type(b) is int and b == 0 and a.size > 256 and is_real(a.dtype):
         return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)
     return xp.where(condition, a, b)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64
+from shapetape._devices.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, is_real
 from shapetape._primitives.arithmetic import cast, div, eq, guarded_mul, mul, ne
 from shapetape._primitives.bits import bit_or
 from shapetape._primitives.builders import each, linear_in_each, per_element
@@ -138,7 +138,7 @@ argmin = _reduction("argmin", lambda xp, x, axes, keepdims: x.argmin(axes[0], ke
 
 
 def _cumsum(xp: Any, x: Array, axis: int) -> Array:
-    return x.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+    return x.cumsum(axis, FLOAT64 if is_real(x.dtype) else x.dtype).astype(x.dtype, copy=False)
 
 
 def _reverse(x: Operand, axis: int) -> Operand:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
+from shapetape._devices.dtypes import is_real
 from shapetape._kernels.specs import expression
 from shapetape._primitives.arithmetic import div, gt, guarded_mul, lt, no_change, sub, where
 from shapetape._primitives.builders import Rule, pointwise
@@ -24,7 +25,7 @@ def _round_away(xp: Any, x: Any) -> Any:
 
 def _needs_mending(xp: Any, *operands: Operand) -> bool:
     """CuPy's quotient of reals is `floor(a / b)`, so its remainder of 1 by 0.1 is 0, not almost 0.1."""
-    return xp is not np and any(type(x) not in NUMBERS and x.dtype.kind == "f" for x in operands)
+    return xp is not np and any(type(x) not in NUMBERS and is_real(x.dtype) for x in operands)
 
 
 def _remainder(xp: Any, a: Operand, b: Operand) -> Array:

@@ -14,7 +14,7 @@ from shapetape._core.dispatch import apply, detached
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array, device_of, parse_device, run_on, transfer
-from shapetape._devices.dtypes import INT64, SUPPORTED, kind_order, parse_dtype
+from shapetape._devices.dtypes import INT64, SUPPORTED, kind_letter, kind_order, parse_dtype
 from shapetape._primitives import arithmetic, layout
 from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import MAX_RANK, within_rank
@@ -79,7 +79,7 @@ def exact_dtype(operation: str, own: np.dtype) -> np.dtype:
     if own.kind == "u" and own.itemsize == 8:
         return INT64
     for dtype in SUPPORTED:
-        if own.kind in "biuf" and kind_order(dtype) == kind_order(own) and np.can_cast(own, dtype):
+        if kind_letter(own) in "biuf" and kind_order(dtype) == kind_order(own) and np.can_cast(own, dtype):
             return dtype
     raise TypeError(f"{operation}: a tensor cannot hold elements of {own}")
 
@@ -158,8 +158,8 @@ def _as_array(operation: str, data: Any) -> Array:
         if "inhomogeneous" not in str(error):
             raise
         raise ShapeError(f"{operation}: the data is ragged: {_first_ragged(data)}") from None
-    if array.dtype.kind not in "biuf":
-        found = next((x for x in array.flat if np.asarray(x).dtype.kind not in "biuf"), array.dtype)
+    if kind_letter(array.dtype) not in "biuf":
+        found = next((x for x in array.flat if kind_letter(np.asarray(x).dtype) not in "biuf"), array.dtype)
         shown = "text" if array.dtype.kind in "US" else repr(found)[:60]
         raise TypeError(
             f"{operation}: the data must be real numbers, 64-bit integers or booleans, not {shown}"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.errors import TapeError
+from shapetape._devices.dtypes import kind_letter
 
 
 def is_instance(data: object, module: str, name: str) -> bool:
@@ -81,7 +82,7 @@ def _column(operation: str, column: Any) -> np.ndarray:
 def _side_by_side(operation: str, columns: Iterable[tuple[Any, np.ndarray]]) -> np.ndarray:
     arrays = []
     for name, array in columns:
-        if array.dtype.kind not in "biuf" or array.ndim != 1:
+        if kind_letter(array.dtype) not in "biuf" or array.ndim != 1:
             example = f" (it starts with {str(array[0])[:40]!r})" if array.size else ""
             raise TypeError(
                 f"{operation}: column {name!r} does not hold plain numbers{example}; drop it or encode it"

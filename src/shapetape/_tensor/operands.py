@@ -11,7 +11,7 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, kind_order, promote
+from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, is_real, kind_letter, kind_order, promote
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import converted, from_data
 from shapetape._tensor.results import SameType, computed
@@ -30,7 +30,7 @@ def binary(operation: str, primitive: Primitive, a: Any, b: Any, least: np.dtype
     """The body of an operator: `elementwise`, or NotImplemented for an operand of a foreign type."""
     if isinstance(a, Value):
         dtype = a._data.dtype
-        if dtype.kind == "f":
+        if is_real(dtype):
             if type(b) is float or type(b) is int:
                 return computed(primitive, a._axes, a, b)
             if isinstance(b, Value) and b._axes is a._axes and b._data.dtype is dtype:
@@ -62,14 +62,14 @@ def unify(operation: str, operands: Sequence[Any], least: np.dtype = BOOL) -> li
             dtype = _widened(dtype, x)
     if kind_order(dtype) < kind_order(least):
         dtype = least
-    if dtype.kind == "f" and any(x._data.dtype != dtype for x in tensors):
+    if is_real(dtype) and any(x._data.dtype != dtype for x in tensors):
         plain = on_one_tape(operation, *plain)
     return [_in_dtype(operation, x, dtype, tensors[0]) for x in plain]
 
 
 def real(operation: str, value: SameType) -> SameType:
     """`value`, which must hold real numbers."""
-    if tensor_argument(operation, value)._data.dtype.kind != "f":
+    if not is_real(tensor_argument(operation, value)._data.dtype):
         raise TypeError(
             f"{operation}: needs real numbers, not {value.dtype}; convert with .to('float32') first"
         )
@@ -78,7 +78,7 @@ def real(operation: str, value: SameType) -> SameType:
 
 def of_kind(operation: str, value: Any, kinds: str, what: str) -> Any:
     """`value`, a tensor whose dtype is of one of NumPy's `kinds`. `what` reads like "the mask"."""
-    if tensor_argument(operation, value)._data.dtype.kind not in kinds:
+    if kind_letter(tensor_argument(operation, value)._data.dtype) not in kinds:
         wanted = "booleans, as a comparison gives" if kinds == "b" else "integers"
         raise TypeError(f"{operation}: {what} must hold {wanted}, not {value.dtype}")
     return value
@@ -126,7 +126,7 @@ def _plain(operation: str, operand: Any) -> Any:
     if not isinstance(operand, _OPERANDS):
         raise TypeError(f"{operation}: expected a tensor or a number, not {type(operand).__name__}")
     if isinstance(operand, (np.generic, np.ndarray)):
-        if operand.dtype.kind not in "biuf":
+        if kind_letter(operand.dtype) not in "biuf":
             raise TypeError(f"{operation}: an array of {operand.dtype} is not supported")
         if operand.ndim:
             return operand

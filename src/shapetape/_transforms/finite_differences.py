@@ -12,7 +12,7 @@ from shapetape._core.contents import adopt
 from shapetape._core.dispatch import detached
 from shapetape._core.value import Value
 from shapetape._devices import transfer
-from shapetape._devices.dtypes import FLOAT64
+from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._tensor.conversion import converted
 from shapetape._transforms.derivatives import linearize, push
 
@@ -57,7 +57,7 @@ def gradcheck(
 
 
 def _is_real(leaf: Any) -> bool:
-    return isinstance(leaf, Value) and leaf.dtype.kind == "f"
+    return isinstance(leaf, Value) and is_real(leaf.dtype)
 
 
 class _Checker:

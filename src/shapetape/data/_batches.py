@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core import trees
+from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._shapes import Dim, ShapeError
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor import Tensor, stack, tensor
@@ -44,7 +45,7 @@ def taken(column: Any, indices: np.ndarray) -> Any:
     """The samples at `indices`, stacked: a tree of arrays, tensors and lists of text."""
     if isinstance(column, Tensor):
         return column.gather(tensor(indices, device=column.device))
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+    if isinstance(column, np.ndarray) and kind_letter(column.dtype) in "biuf":
         return column[indices]
     numbers = indices.tolist()
     return _stacked([column[number] for number in numbers], numbers)
@@ -99,5 +100,5 @@ def typed(batch: Any, types: Any, device: str | None) -> Any:
             raise TypeError(f"{_OP}: there are {len(types)} types, but a batch has {found}")
         return tuple(typed(part, kind, device) for part, kind in zip(batch, types))
     # The constructor would take a tensor's precision down to the default.
-    x = types.check(batch) if isinstance(batch, Tensor) and batch.dtype.kind == "f" else types(batch)
+    x = types.check(batch) if isinstance(batch, Tensor) and is_real(batch.dtype) else types(batch)
     return x if device is None else x.to(device)

@@ -20,6 +20,7 @@ from shapetape._core.dispatch import apply, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import CPU, Array, device_of, transfer
+from shapetape._devices.dtypes import is_real
 from shapetape._io.checkpoints import restore, snapshot
 from shapetape._io.stored import Contents, Stored
 from shapetape._primitives import layout
@@ -232,7 +233,7 @@ def _checked_weight(weight: Any) -> Any:
         if weight.shape:
             raise ShapeError(f"average: the weight is one number, not {format_shape(weight.shape)}")
         # A count of taped token ids is taped too, but has no gradient to lose.
-        return _untaped(weight) if weight.dtype.kind == "f" else payload(weight)
+        return _untaped(weight) if is_real(weight.dtype) else payload(weight)
     if not 0 <= weight < math.inf:
         raise ValueError(f"average: the weight is a count of samples, not {weight!r}")
     return float(weight)

@@ -11,6 +11,7 @@ from shapetape._autodiff.reverse import propagate
 from shapetape._core import trees
 from shapetape._core.contents import adopt
 from shapetape._core.errors import TapeError
+from shapetape._devices.dtypes import is_real
 from shapetape._tensor import Tensor, from_dlpack
 from shapetape._tensor.types.parameter import Parameter, parameter_with_id
 from shapetape.nn import Module
@@ -145,7 +146,7 @@ class _Call:
         """The gradient of each input and each tensor of the state. The tape stays, for `retain_graph`."""
         seeds: dict[int, Any] = {}
         for output, cotangent in zip(self._outputs, cotangents):
-            if cotangent is not None and output.dtype.kind == "f":
+            if cotangent is not None and is_real(output.dtype):
                 seed = _ours(cotangent)._data
                 seeds[output._id] = seeds[output._id] + seed if output._id in seeds else seed
         wanted = {id for id, need in zip(self._ids, needed) if need}

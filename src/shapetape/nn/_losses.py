@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult, resolve
-from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real
 from shapetape._shapes import ShapeError, rules
 from shapetape._shapes.layers import class_losses, reduced_loss, weighted
 from shapetape._tensor import Tensor
@@ -70,7 +70,7 @@ def cross_entropy(
     op = "cross_entropy"
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"{op}: label_smoothing must be in [0, 1], not {label_smoothing}")
-    dense = tensor_argument(op, labels).dtype.kind == "f"
+    dense = is_real(tensor_argument(op, labels).dtype)
     if dense and len(labels.shape) == len(real(op, logits).shape) - 1:
         integers(op, "class labels", labels)
     scores, labels, weight = _class_operands(op, logits, labels, weight, dense)
@@ -151,7 +151,7 @@ def kl_div(
 def _pair(op: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> list[Any]:
     """An input and its target, of one shape and real, then the weights, all on one tape."""
     resolve(rules.same, op, real(op, input), tensor_argument(op, target))
-    if target.dtype.kind != "f":
+    if not is_real(target.dtype):
         target = converted(target, input.dtype)
     return on_one_tape(op, input, target, *(w if w is None else tensor_argument(op, w) for w in weights))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shapetape._core.context import current_capture, depends_on, trace_context
 from shapetape._devices import CPU
+from shapetape._devices.dtypes import is_real
 from shapetape._tensor import Tensor, zeros
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate
@@ -170,13 +171,13 @@ class Module(CallsForward):
         Tensors keep their ids, so optimisers go on working.
         """
         probe = zeros().to(target)
-        if probe.dtype.kind != "f":
+        if not is_real(probe.dtype):
             raise TypeError(f"to: a module's parameters are real numbers, not {probe.dtype}")
         is_device = isinstance(target, str) and (probe.device != CPU or target == CPU)
         for _, tensor in self._distinct(Tensor):
             if is_device:
                 relocate(tensor, tensor.dtype, probe.device)
-            elif tensor.dtype.kind == "f":
+            elif is_real(tensor.dtype):
                 relocate(tensor, probe.dtype, tensor.device)
         return self
 

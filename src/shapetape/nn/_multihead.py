@@ -7,6 +7,7 @@ from typing import Any, Generic
 
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult
+from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._shapes import layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, arange, zeros
 from shapetape._tensor.functional.attention import attention
@@ -136,10 +137,10 @@ def _bias(q: Any, scores: tuple[Any, ...], padding: Any, mask: Any) -> Any:
 
 
 def _additive(mask: Any, q: Any) -> Any:
-    if mask.dtype.kind not in "bf":
+    if kind_letter(mask.dtype) not in "bf":
         raise TypeError(f"{_OP}: a mask must be bool or real, not {mask.dtype}")
     converted = mask.to(q.dtype)
-    return converted if mask.dtype.kind == "f" else converted.masked_fill(mask, -math.inf)
+    return converted if is_real(mask.dtype) else converted.masked_fill(mask, -math.inf)
 
 
 def _weights(q: Any, k: Any, bias: Any, causal: bool) -> Any:

@@ -12,7 +12,7 @@ from shapetape._core.contents import as_value
 from shapetape._core.context import depends_on
 from shapetape._core.errors import TapeError
 from shapetape._devices import Array, device_of
-from shapetape._devices.dtypes import FLOAT64
+from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.methods.editing import assign
 from shapetape._tensor.updates import readable, relocate, rewrite
@@ -38,7 +38,7 @@ def tensors_of(owner: str, params: Any) -> list[Tensor]:
         raise TypeError(f"{owner}: expected a module or a list of tensors, not {type(params).__name__}")
     for item in params:
         for x in item.parameters() if hasattr(item, "parameters") else [item]:
-            if not isinstance(x, Tensor) or x.dtype.kind != "f":
+            if not isinstance(x, Tensor) or not is_real(x.dtype):
                 what = f"a tensor of {x.dtype}" if isinstance(x, Tensor) else type(x).__name__
                 raise TypeError(f"{owner}: only tensors of real numbers have gradients, not {what}")
             if x._tape is not None:

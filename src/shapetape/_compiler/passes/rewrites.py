@@ -13,7 +13,7 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64
+from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_real
 from shapetape._graph.graph import Node
 from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions
 from shapetape._primitives.arithmetic import add, eq, gt, lt, mul, ne, where
@@ -186,7 +186,7 @@ def _check_index(indices: Node, size: int, wrap: bool, what: str) -> Operand:
 def _take_along(x: Node, indices: Node, axis: int) -> Operand | None:
     """Picking one element from each computed row, as a loss does, need not store the rows."""
     is_computed = x.primitive is not None and x.primitive.fused is not None
-    if not is_computed or x.dtype.kind != "f" or indices.shape[axis] != 1 or 0 in x.shape:
+    if not is_computed or not is_real(x.dtype) or indices.shape[axis] != 1 or 0 in x.shape:
         return None
     return reduce_sum(where(_one_hot(indices, axis, x.shape[axis]), x, 0), axes=(axis,), keepdims=True)
 

@@ -21,6 +21,7 @@ from shapetape._core.contents import as_value, owns_array
 from shapetape._core.dispatch import payload
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Value
+from shapetape._devices.dtypes import is_real
 from shapetape._kernels.cpu.runtime.threads import get_num_threads
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ def _numbers_as_arrays(operands: Sequence[Operand]) -> Sequence[Operand]:
     """Numbers beside real arrays become arrays too, so that a new value needs no new kernel."""
     for position, x in enumerate(operands):
         if type(x) in NUMBERS and x not in _BAKED and abs(x) <= _LARGEST_HALF:
-            real = [y.dtype for y in operands if type(y) is np.ndarray and y.dtype.kind == "f"]
+            real = [y.dtype for y in operands if type(y) is np.ndarray and is_real(y.dtype)]
             if real:
                 operands = [*operands[:position], np.array(x, real[-1]), *operands[position + 1 :]]
     return operands

@@ -68,7 +68,7 @@ __device__ inline void add_to(i64* place, i64 value) { atomicAdd((u64*)place, (u
 __device__ inline u16 narrow_sum(u16 bits, float value) { return to_half(from_half(bits) + value); }
 __device__ inline u8 narrow_sum(u8 held, u8 value) { return (u8)(held + value); }
 // An element of less than a word is swapped together with its neighbours.
-template <typename T, typename Register> __device__ inline void add_to_narrow(T* place, Register value) {
+template <typename T, typename Value> __device__ inline void add_to_narrow(T* place, Value value) {
   u32* const word = (u32*)((u64)place & ~3ULL);
   const u32 shift = 8 * (u32)((u64)place & 3), others = ~((u32)(T)-1 << shift);
   u32 seen = *word, expected;

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapetape._devices.dtypes import is_real
 from shapetape._kernels.cuda.code import THREADS, Code, Coordinate, Stage, divided_up, power_of_two
 from shapetape._kernels.cuda.scalars import literal, operation, register_type
 from shapetape._kernels.specs.access import Access
@@ -75,9 +76,7 @@ EXCHANGE = f"__shared__ i64 exchange[{THREADS}];"
 def _identity(combine: Combine, dtype: np.dtype) -> str:
     if combine in ("sum", "prod"):
         return literal(int(combine == "prod"), dtype)
-    lowest, highest = (
-        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
+    lowest, highest = (-math.inf, math.inf) if is_real(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return literal(lowest if combine == "max" else highest, dtype)
 
 
@@ -139,7 +138,7 @@ class _Rows:
         running = []
         for reduction in reductions.values():
             dtype = reduction.value.dtype
-            dtype = np.dtype(np.float64) if is_long and dtype.kind == "f" else dtype
+            dtype = np.dtype(np.float64) if is_long and is_real(dtype) else dtype
             name = code.define(register_type(dtype), _identity(reduction.combine, dtype), mutable=True)
             running.append((reduction.combine, dtype, name))
         loop = f"for (Index at = piece * {team.lanes} + lane; at < {team.length}; at += {step})"

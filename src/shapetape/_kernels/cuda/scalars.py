@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._kernels.specs.expression import COMPARISONS, Expression
 
 _TYPES = {
@@ -84,7 +85,7 @@ def memory_type(dtype: np.dtype) -> str:
 
 def literal(value: float, dtype: np.dtype) -> str:
     """`value`, which `dtype` holds exactly."""
-    if dtype.kind != "f":
+    if not is_real(dtype):
         # In C a minus sign is no part of a number, so the least integer has no decimal form.
         digits = f"{int(value) % 2**64:#x}ULL" if value < 0 else f"{int(value)}LL"
     elif math.isfinite(value):
@@ -97,7 +98,7 @@ def literal(value: float, dtype: np.dtype) -> str:
 def operation(op: str, dtype: np.dtype, *operands: str) -> str:
     """`op` on operands of `dtype`. The result may have a wider type, until it is assigned."""
     wide = dtype.itemsize == 8
-    rule = _RULES[dtype.kind][op]
+    rule = _RULES[kind_letter(dtype)][op]
     return rule.format(*operands, T=register_type(dtype), U="u64" if wide else "u32", f="" if wide else "f")
 
 

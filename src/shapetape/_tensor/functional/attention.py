@@ -6,6 +6,7 @@ import math
 
 from shapetape._core.dispatch import apply, on_one_tape
 from shapetape._core.resolve import resolve
+from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._primitives import attention as primitives
 from shapetape._primitives.layout import reshape_to
 from shapetape._shapes import rules
@@ -40,10 +41,10 @@ def attention(
     if not q._data.dtype == k._data.dtype == v._data.dtype:
         operands = unify("attention", operands)
     if mask is not None:
-        if mask._data.dtype.kind not in "bf":
+        if kind_letter(mask._data.dtype) not in "bf":
             raise TypeError(f"attention: the mask must be bool or real, not {mask.dtype}; try `mask != 0`")
         *operands, joined = on_one_tape("attention", *operands, mask)
-        if mask._data.dtype.kind == "f":
+        if is_real(mask._data.dtype):
             joined = converted(joined, operands[0]._data.dtype)
         operands.append(reshape_to(joined, (*(1,) * (axes.rank - mask._axes.rank), *mask._axes.plain)))
     factor = 1 / math.sqrt(q._axes.plain[-1] or 1) if scale is None else float(scale)

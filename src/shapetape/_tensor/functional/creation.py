@@ -11,7 +11,7 @@ from shapetape._core.axes import Axes
 from shapetape._core.contents import draw
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, parse_dtype
+from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real, kind_letter, parse_dtype
 from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import check_range, dtype_of_kind, from_data
@@ -62,11 +62,11 @@ def full(
     [0.5, 0.5]
     """
     value = np.asarray(fill_value)
-    if value.ndim or value.dtype.kind not in "biuf":
+    if value.ndim or kind_letter(value.dtype) not in "biuf":
         raise TypeError(f"full: the value is one number, as in full((2, 3), 0.5), not {fill_value!r}")
     chosen = DEFAULT_DTYPE[kind_of(value.dtype)] if dtype is None else parse_dtype(dtype)
     check_range("full", value, chosen)
-    number = value.item() if chosen.kind == "f" else value.astype(chosen).item()
+    number = value.item() if is_real(chosen) else value.astype(chosen).item()
     return filled("full", unpacked((shape,)), number, chosen, device)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from shapetape._core.axes import Axes
 from shapetape._core.dispatch import apply, on_one_tape
 from shapetape._core.primitive import Primitive
-from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real
 from shapetape._kernels.specs.windows import Slide, Windows
 from shapetape._primitives import layout
 from shapetape._tensor.conversion import converted, from_data
@@ -35,7 +35,7 @@ def widened(x: Any) -> Any:
 
 def table_for(x: Any, table: np.ndarray) -> Any:
     """A host array as an operand beside `x`. It is no tensor, so no gradient is computed for it."""
-    return from_data("table", table, x.dtype if table.dtype.kind == "f" else None, x.device)._data
+    return from_data("table", table, x.dtype if is_real(table.dtype) else None, x.device)._data
 
 
 def finished(result: Any, axes: Axes, dtype: np.dtype) -> Tensor:

@@ -8,7 +8,7 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import FLOAT32, INT64
+from shapetape._devices.dtypes import FLOAT32, INT64, is_real
 from shapetape._primitives import arithmetic, elementary, rounding, trigonometry
 from shapetape._shapes import rules
 from shapetape._tensor.operands import Other, binary, elementwise, numeric, unify
@@ -38,7 +38,7 @@ def atan2(y: Tensor | float, x: Tensor | float) -> Tensor:
 
 
 def _divided(operation: str, primitive: Primitive, a: Value, b: Any) -> Tensor:
-    if type(b) is int and b == 0 and a._data.dtype.kind != "f":
+    if type(b) is int and b == 0 and not is_real(a._data.dtype):
         raise ZeroDivisionError(f"{operation}: integers cannot be divided by zero")
     return binary(operation, primitive, a, b)
 
@@ -86,7 +86,7 @@ class ArithmeticMethods(Value):
 
     def __pow__(self, other: Other) -> Tensor:
         if type(other) is int or type(other) is float:
-            if self._data.dtype.kind == "f":
+            if is_real(self._data.dtype):
                 return named(elementary.raised(self, other), self._axes)
             if type(other) is int and other < 0:
                 raise ValueError(

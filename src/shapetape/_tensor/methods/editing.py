@@ -14,7 +14,7 @@ from shapetape._core.errors import TapeError
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, copy_of
-from shapetape._devices.dtypes import kind_order
+from shapetape._devices.dtypes import is_real, kind_order
 from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import converted, from_data, moved
@@ -37,7 +37,7 @@ def check_editable(operation: str, target: Value) -> None:
 def held_by(operation: str, target: Value, source: Any) -> Any:
     """A tensor, an array or a number as a tensor of the dtype of `target`, which must be able to hold it."""
     if not isinstance(source, Value):
-        precision = target.dtype if target.dtype.kind == "f" else None
+        precision = target.dtype if is_real(target.dtype) else None
         own = from_data(operation, source, precision, target.device, kind_of(target.dtype))
         return own if own.dtype == target.dtype else from_data(operation, source, target.dtype, target.device)
     if kind_order(source.dtype) > kind_order(target.dtype):

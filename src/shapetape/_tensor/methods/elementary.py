@@ -8,6 +8,7 @@ from typing import Self
 from shapetape._core.dispatch import apply
 from shapetape._core.primitive import Primitive
 from shapetape._core.value import Value
+from shapetape._devices.dtypes import is_real
 from shapetape._primitives import arithmetic, elementary, trigonometry
 from shapetape._tensor.operands import real, real_number
 from shapetape._tensor.results import SameType, like, mapped
@@ -15,7 +16,7 @@ from shapetape._tensor.results import SameType, like, mapped
 
 def on_reals(primitive: Primitive, x: SameType) -> SameType:
     """An element-wise primitive of one real operand."""
-    if x._data.dtype.kind != "f":
+    if not is_real(x._data.dtype):
         real(primitive.name, x)
     result: SameType = apply(primitive, x._axes, x)
     return result

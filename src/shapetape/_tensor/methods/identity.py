@@ -13,6 +13,7 @@ from shapetape._core.dispatch import alias, detached, refuse_lost
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import UniqueId
 from shapetape._core.value import Box, Origin, Value
+from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import ShapeError
 from shapetape._shapes.rules import format_shape
@@ -115,7 +116,7 @@ class IdentityMethods(Value):
         _refuse_in_transform("backward", self)
         if not isinstance(self._tape, GradientTape):
             raise TapeError("backward: the tensor has no tape; call trace() on the input before computing")
-        if self.dtype.kind != "f":
+        if not is_real(self.dtype):
             raise TapeError(f"backward: a tensor of {self.dtype} has no gradient")
         wanted = None if wrt is None else _ids(wrt)
         data = self._data

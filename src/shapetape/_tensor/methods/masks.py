@@ -11,7 +11,7 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import BOOL
+from shapetape._devices.dtypes import BOOL, is_real
 from shapetape._primitives import arithmetic, bits
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import from_data
@@ -49,7 +49,7 @@ def _mask(operation: str, mask: Any, what: str, *beside: Value) -> Any:
 
 
 def _bitwise(operation: str, primitive: Primitive, a: Any, b: Any) -> Tensor:
-    if any(isinstance(x, float) or getattr(x, "dtype", BOOL).kind == "f" for x in (a, b)):
+    if any(isinstance(x, float) or is_real(getattr(x, "dtype", BOOL)) for x in (a, b)):
         raise TypeError(
             f"{operation}: needs masks or integers, not real numbers; "
             "a comparison needs brackets, as in (x > 0) & (x < 1)"
@@ -59,7 +59,7 @@ def _bitwise(operation: str, primitive: Primitive, a: Any, b: Any) -> Tensor:
 
 def _magnitude(x: Value) -> Any:
     """What to compare with infinity: integers and masks become real numbers."""
-    return arithmetic.absolute(x) if x._data.dtype.kind == "f" else unify("isinf", (x, 0.0))[0]
+    return arithmetic.absolute(x) if is_real(x._data.dtype) else unify("isinf", (x, 0.0))[0]
 
 
 class MaskMethods(Value):
@@ -107,7 +107,7 @@ class MaskMethods(Value):
         return _bitwise("xor", bits.bit_xor, other, self)
 
     def __invert__(self) -> Tensor:
-        if self._data.dtype.kind == "f":
+        if is_real(self._data.dtype):
             raise TypeError(f"invert: needs a mask or integers, not {self.dtype}")
         return computed(bits.bit_not, self._axes, self)
 

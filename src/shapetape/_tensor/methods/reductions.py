@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64
+from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64, is_real
 from shapetape._primitives import arithmetic, layout, normalization, reductions, softmax
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
@@ -40,12 +40,12 @@ def extreme(operation: str, primitive: Primitive, x: Value, axis: Axis, keepdims
 
 def summable(x: Value) -> Value:
     """`x` in a dtype to average in. The sum of half-precision numbers overflows long before their mean."""
-    return x if x._data.dtype.kind == "f" and x._data.dtype != FLOAT16 else converted(x, FLOAT32)
+    return x if is_real(x._data.dtype) and x._data.dtype != FLOAT16 else converted(x, FLOAT32)
 
 
 def in_precision_of(x: Value, result: Tensor) -> Tensor:
     """`result`, which was computed in a wider dtype, in that of `x` if `x` is real and else in float32."""
-    narrowed: Tensor = converted(result, x._data.dtype if x._data.dtype.kind == "f" else FLOAT32)
+    narrowed: Tensor = converted(result, x._data.dtype if is_real(x._data.dtype) else FLOAT32)
     return narrowed
 
 
@@ -66,7 +66,7 @@ def _normalized(primitive: Primitive, x: SameType, **params: Any) -> SameType:
 
 def counted(x: Value) -> Value:
     """Masks and integers add up and multiply as int64."""
-    return x if x._data.dtype.kind == "f" else converted(x, INT64)
+    return x if is_real(x._data.dtype) else converted(x, INT64)
 
 
 def _truths(operation: str, x: Value, axis: Axis, keepdims: bool) -> Tensor:

@@ -11,7 +11,7 @@ from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import FLOAT64, INT64
+from shapetape._devices.dtypes import FLOAT64, INT64, is_real
 from shapetape._primitives import arithmetic, rounding
 from shapetape._primitives.arithmetic import absolute, div, eq, lt, mul, ne, where
 from shapetape._shapes import rules
@@ -28,7 +28,7 @@ _MOST_DECIMALS = 308
 
 
 def _whole(primitive: Primitive, x: SameType) -> SameType:
-    return mapped(primitive, x) if x._data.dtype.kind == "f" else unchanged(x)
+    return mapped(primitive, x) if is_real(x._data.dtype) else unchanged(x)
 
 
 class RoundingMethods(Value):
@@ -57,7 +57,7 @@ class RoundingMethods(Value):
         """
         primitive = _HALVES[one_of("round", halves, "halves", _HALVES)]
         decimals = whole_number("round", decimals, "decimals")
-        if decimals == 0 or (decimals > 0 and self.dtype.kind != "f"):
+        if decimals == 0 or (decimals > 0 and not is_real(self.dtype)):
             return _whole(primitive, self)
         unit = 10.0 ** min(abs(decimals), _MOST_DECIMALS)
         enlarge, restore = (mul, div) if decimals > 0 else (div, mul)

@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 
+from shapetape._devices.dtypes import is_real
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder
 from shapetape._kernels.cpu.llvm.expressions import evaluate
@@ -341,6 +342,6 @@ def _identity(b: Builder, combine: Combine, dtype: str, lanes: int) -> Register:
     if combine in ("sum", "prod"):
         return b.constant(int(combine == "prod"), dtype, lanes)
     lowest, highest = -math.inf, math.inf
-    if np.dtype(dtype).kind != "f":
+    if not is_real(np.dtype(dtype)):
         lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
     return b.constant(lowest if combine == "max" else highest, dtype, lanes)
