@@ -14,6 +14,7 @@ Parameter = inspect.Parameter
 # An annotation made of these alone can be copied into a stub, which imports little else.
 _PORTABLE = frozenset(("Any", "Literal", "None", "Sequence", "bool", "float", "int", "str", "tuple", "list"))
 _TENSOR = re.compile(r"\b(Tensor|Value)\b")
+_SINGULAR = {"sizes": "size", "shape": "size", "axes": "axis"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Operation:
         for position, item in enumerate(parameters):
             typ = types.get(item.name) or portable(self.annotation(item))
             if isinstance(typ, tuple):
-                items += [f"{item.name}{i}: {one}" for i, one in enumerate(typ)]
+                items += [f"{_SINGULAR.get(item.name, item.name)}{i}: {one}" for i, one in enumerate(typ)]
                 items += ["/"] * bool(items)
             elif item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD):
                 by_keyword = True
@@ -76,7 +77,7 @@ class Operation:
                     by_keyword = True
                     items.append("*")
                 optional |= has_default
-                items.append(f"{item.name}: {typ}{' = ...' * has_default}")
+                items.append(f"{item.name}: {typ}{_default(item) * has_default}")
         is_operator = self.name.startswith("__") and self.name not in ("__init__", "__new__")
         if is_operator and parameters and not spread and not by_keyword:
             items.append("/")
@@ -91,6 +92,13 @@ def portable(annotation: str) -> str:
     """The annotation if a stub can use it as it is, else `Any`."""
     names = re.findall(r"[A-Za-z_][\w.]*", re.sub(r"'[^']*'|\"[^\"]*\"", "", annotation))
     return annotation if _PORTABLE.issuperset(names) else "Any"
+
+
+def _default(parameter: Parameter) -> str:
+    """The default as an editor should show it: its value, if that is a plain literal."""
+    text = repr(parameter.default)
+    is_literal = type(parameter.default) in (bool, int, float, str, type(None)) and text.strip("-") != "inf"
+    return f" = {text if is_literal else '...'}"
 
 
 def _text(annotation: object, function: Callable[..., Any]) -> str:

@@ -131,7 +131,8 @@ class Deriver:
             orders = itertools.permutations(range(rank))
             return [case(tuple(f"Literal[{i}, {i - rank}]" for i in order), order) for order in orders]
         if _is_star(item) and name in ("sizes", "shape"):
-            lists = (FREE_SIZES[-count:] for count in _RANKS[1:])
+            free = FREE_SIZES[::-1] if self._operands() else FREE_SIZES  # Operands take the first.
+            lists = (free[:count] for count in _RANKS[1:])
             return [
                 case(tuple(f"{self.size_alias}[{n}]" for n in names), tuple(map(symbol, names)))
                 for names in lists

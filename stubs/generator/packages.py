@@ -12,7 +12,7 @@ from shapetape._shapes import table
 
 from .operations import Operation
 from .overloads import Deriver
-from .spelling import PRELUDE, definitions
+from .spelling import PRELUDE, definitions, docstring
 from .transforms import TRANSFORMS, transformed_classes
 
 _RANK_CLASSES = "Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND"
@@ -75,18 +75,16 @@ def _defines(module: ModuleType, name: str) -> bool:
 def _overloads(namespace: str, name: str, value: Any, source: str) -> list[str]:
     row = table.load().get(f"{namespace}.{name}")
     if namespace == "st" and name in TRANSFORMS:
-        return definitions(name, TRANSFORMS[name], "    ")
+        return definitions(name, TRANSFORMS[name], "    ", documented=value)
     if (namespace, name) == ("nn", "Parameter"):
         return _parameter_class(source)
     if inspect.isfunction(value):
         operation = Operation(name, value, row)
         if (namespace, name) == ("st", "tensor"):
-            return definitions(name, [f"({operation.spell(None, {}, set())}) -> UnrankedTensor"], "    ")
-        return (
-            definitions(name, Deriver(operation, size_alias="_Given").signatures(), "    ")
-            if operation.is_loose
-            else []
-        )
+            signatures = [f"({operation.spell(None, {}, set())}) -> UnrankedTensor"]
+        else:
+            signatures = Deriver(operation, size_alias="_Given").signatures() if operation.is_loose else []
+        return definitions(name, signatures, "    ", documented=value)
     if row:
         return _layer_class(name, value, Operation("forward", value.forward, row), source)
     return []
@@ -96,6 +94,7 @@ def _parameter_class(source: str) -> list[str]:
     return [
         f"    from {source} import Parameter as _Parameter",
         "    class Parameter(_Parameter, UnrankedTensor):",
+        *docstring(nn.Parameter, " " * 8),
         "        def __new__(cls, data: Any, requires_grad: bool = ...) -> Self: ...",
     ]
 
@@ -108,7 +107,7 @@ def _layer_class(name: str, layer: type, forward: Operation, source: str) -> lis
     lines = [
         f"    from {source} import {name} as _{name}",
         f"    class {name}(_{name}{f'[{arguments}]' if arguments else ''}):",
-        f'        """{(inspect.getdoc(layer) or "").splitlines()[0]}"""',
+        *docstring(layer, " " * 8),
     ]
     if own:
         constructor = Operation("__init__", layer.__init__, None)  # type: ignore[misc]

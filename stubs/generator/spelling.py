@@ -1,6 +1,8 @@
 """Shapes and results, as they are written in a stub."""
 
+import inspect
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from shapetape._shapes.table.outcomes import is_several
 
 HIGHEST_RANK = 4
 OWN_SIZES = ("_M", "_N", "_O", "_P")  # The type parameters of the rank classes.
-FREE_SIZES = tuple(f"_S{i}" for i in range(12))
+FREE_SIZES = tuple(f"_Size{i}" for i in range(12))
 
 PRELUDE = [
     """\
@@ -74,8 +76,23 @@ def result_text(result: Any, declared: str, tape: str, kinds: Sequence[str]) -> 
     return f"tuple[{', '.join(items)}]"
 
 
-def definitions(name: str, signatures: Sequence[str], indent: str, decorator: str = "") -> list[str]:
-    """One `def` for each distinct signature, as overloads if there are several."""
+def definitions(
+    name: str, signatures: Sequence[str], indent: str, decorator: str = "", documented: object = None
+) -> list[str]:
+    """One `def` for each distinct signature, as overloads if there are several.
+
+    The last carries the docstring of `documented`, which editors show for them all.
+    """
     distinct = list(dict.fromkeys(signatures))
     decorators = [f"{indent}@{word}" for word in ("overload" * (len(distinct) > 1), decorator) if word]
-    return [line for signature in distinct for line in (*decorators, f"{indent}def {name}{signature}: ...")]
+    lines = [line for signature in distinct for line in (*decorators, f"{indent}def {name}{signature}: ...")]
+    if lines and documented and (body := docstring(documented, indent + "    ")):
+        lines[-1:] = [lines[-1].removesuffix(" ..."), *body]
+    return lines
+
+
+def docstring(documented: object, indent: str) -> list[str]:
+    """The lines of an object's docstring, as source."""
+    text = (inspect.getdoc(documented) or "").replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    ending = "\n" if "\n" in text or text.endswith('"') else ""
+    return textwrap.indent(f'"""{text}{ending}"""', indent).splitlines() if text else []
