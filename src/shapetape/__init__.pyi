@@ -102,7 +102,7 @@ from shapetape import distributed as distributed
 from shapetape import interop as interop
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -126,6 +126,8 @@ from shapetape._tensor import Mask1D as Mask1D
 from shapetape._tensor import Mask2D as Mask2D
 from shapetape._tensor import Mask3D as Mask3D
 from shapetape._tensor import Mask4D as Mask4D
+from shapetape._typing import Max as Max
+from shapetape._typing import Min as Min
 from shapetape._typing import Mul as Mul
 from shapetape._display import NanFinder as NanFinder
 from shapetape._autodiff import NoneTape as NoneTape

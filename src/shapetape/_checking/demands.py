@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args,
 from shapetape._core.value import Value
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._tensor.types.declaration import Bindings, bind, describe, is_name, match_sizes
-from shapetape._tensor.types.ranked import Ranked
+from shapetape._tensor.types.ranked import GenericSubscripted, Ranked
+from shapetape._tensor.types.variadic import flattened, spread, star_position, unpacked
 
 Where: TypeAlias = tuple[str, str]
 
@@ -75,6 +76,23 @@ class SizeDemand(Demand):
         match_sizes(*self.where, (self.form,), (size,), bindings, is_size=True)
 
 
+class ShapeDemand(Demand):
+    """A shape that travels as a value: `tuple[*Lead, D]`. Such a tuple may also hold what is no size."""
+
+    def collect(self, value: Any, found: Found) -> None:
+        if isinstance(value, tuple) and all(isinstance(size, int) for size in value):
+            found.append((self, value))
+
+    def fingerprint(self, value: Any) -> object:
+        return self, value, tuple(map(type, value))
+
+    def bind(self, value: Any, bindings: Bindings) -> None:
+        bind(self.form, value, bindings)
+
+    def meet(self, value: Any, bindings: Bindings) -> None:
+        match_sizes(*self.where, self.form, value, bindings)
+
+
 class ArrayDemand(Demand):
     """A jaxtyping annotation, on an array or a tensor. The bridge meets these together."""
 
@@ -106,6 +124,7 @@ def wrong_type(where: Where, wanted: str, value: object) -> TypeError:
 def demand_for(where: Where, form: Any) -> Demand | None:
     """The demand of an annotation, or None if it says nothing about tensors or sizes."""
     form = getattr(form, "__value__", form) if type(form).__name__ == "TypeAliasType" else form
+    form = form.__origin__ if isinstance(form, GenericSubscripted) else form
     origin, arguments = get_origin(form), get_args(form)
     if origin is None and isinstance(form, type):
         if issubclass(form, Ranked):
@@ -119,7 +138,10 @@ def demand_for(where: Where, form: Any) -> Demand | None:
     if origin in (Union, types.UnionType):
         return _union(where, arguments)
     if origin is tuple and ... not in arguments:
-        return _fixed_tuple(where, arguments)
+        forms = flattened(arguments)
+        if star_position(forms) is not None and all(_is_size(item) or unpacked(item) for item in forms):
+            return ShapeDemand(where, forms)
+        return _fixed_tuple(where, forms)
     if origin is None and hasattr(form, "_fields"):
         return _fixed_tuple(where, [getattr(form, "__annotations__", {}).get(name) for name in form._fields])
     if isinstance(origin, type) and issubclass(origin, collections.abc.Iterable) and arguments:
@@ -172,11 +194,14 @@ def _fits_alone(demand: Demand, value: Any) -> bool:
 
 def _fixed_tuple(where: Where, forms: Sequence[Any]) -> Demand | None:
     demands = [demand_for((where[0], f"{where[1]}[{position}]"), form) for position, form in enumerate(forms)]
+    star = star_position(forms)
 
     def pair(value: Any) -> Any:
-        if not isinstance(value, (tuple, list)) or len(value) != len(demands):
+        if not isinstance(value, (tuple, list)) or len(value) != len(spread(forms, len(value))):
             raise wrong_type(where, f"a tuple of {len(demands)}", value)
-        return zip(demands, value)
+        if star is None:
+            return zip(demands, value)
+        return [*zip(demands[:star], value), *zip(demands[:star:-1], value[::-1])]
 
     return _Container(where, forms, pair) if any(demands) else None
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVarTuple, get_args, get_origin
 
 from shapetape._checking.demands import Found, demand_for
 from shapetape._shapes import Dim
 from shapetape._tensor.types.declaration import Bindings, extent
+from shapetape._tensor.types.variadic import spread, starred
 
 # Kept in the instance's own dict, by name, so that the sizes survive deepcopy and pickle.
 _ATTRIBUTE = "_checked_sizes"
@@ -42,9 +43,7 @@ class ClassSizes:
         ]
         for alias in written:
             if get_origin(alias) is self._owner:
-                for variable, form in zip(self._keys, get_args(alias)):
-                    if isinstance(size := extent(form, {}), int):
-                        bindings[variable] = size
+                bindings |= self._given(get_args(alias))
         found: Found = []
         for name, form in inspect.get_annotations(self._owner).items():
             if hasattr(instance, name) and (demand := demand_for((self._owner.__name__, name), form)):
@@ -53,13 +52,25 @@ class ClassSizes:
             demand.meet(value, bindings)
         return {variable: size for variable, size in bindings.items() if variable in self._keys}
 
+    def _given(self, arguments: tuple[Any, ...]) -> Bindings:
+        """The sizes that the class's type arguments fix."""
+        forms = [form for v in self._keys for form in (v if isinstance(v, TypeVarTuple) else [v])]
+        sizes = [extent(argument, {}) for argument in arguments]
+        given = dict(zip(spread(forms, len(sizes)), sizes)) | starred(forms, sizes)
+        return {v: size for v, size in given.items() if all(isinstance(item, int) for item in _each(size))}
+
     def remember(self, instance: object, bindings: Bindings, constructing: bool) -> None:
         """Fix the sizes that a call has bound. A named axis may vary later, unless it built the instance."""
         if not hasattr(instance, "__dict__"):
             return
         stored = dict(self.fingerprint(instance) or ())
         for variable, size in bindings.items():
-            is_own_size = isinstance(variable, TypeVar) and variable in self._keys and isinstance(size, int)
-            if is_own_size and (constructing or not isinstance(size, Dim)):
+            is_own_size = variable in self._keys and isinstance(size, int | tuple)
+            if is_own_size and (constructing or not any(isinstance(item, Dim) for item in _each(size))):
                 stored[self._keys[variable]] = size
         vars(instance)[_ATTRIBUTE] = frozenset(stored.items())
+
+
+def _each(size: object) -> tuple[object, ...]:
+    """The sizes of a type variable tuple, or the one of a type variable."""
+    return size if isinstance(size, tuple) else (size,)

@@ -61,7 +61,7 @@ def load_typed(
     with opened(Path(path)) as contents:
         stored = _choose(contents, path, name)
         shape = declaration.match_shape(
-            operation, "the file", comparable_shape(stored, declaration.sizes or ()), {}
+            operation, "the file", comparable_shape(stored, declaration.forms(len(stored.names or ()))), {}
         )
         array = stored.read()
     if dtype is not None:

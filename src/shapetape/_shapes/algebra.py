@@ -45,7 +45,24 @@ class Quotient:
         return f"{top} // ({bottom})" if " " in bottom else f"{top} // {bottom}"
 
 
-Atom: TypeAlias = Symbol | Quotient
+@dataclass(frozen=True)
+class Extremum:
+    """The smaller or the larger of two sizes whose order is not known. `name` is "min" or "max"."""
+
+    name: str
+    left: Extent
+    right: Extent
+
+    @property
+    def key(self) -> str:
+        return f"~{self.name}({_key(self.left)})({_key(self.right)})"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}({_label(self.left)}, {_label(self.right)})"
+
+
+Atom: TypeAlias = Symbol | Quotient | Extremum
 Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = Mapping[Monomial, int]
 
@@ -129,7 +146,7 @@ class Polynomial(Symbolic):
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: term[1] < 0):
             alone = len(monomial) == 1 and abs(coefficient) == 1 and (coefficient > 0 or bool(text))
-            factors = [a.label if alone or isinstance(a, Symbol) else f"({a.label})" for a in monomial]
+            factors = [a.label if alone or not isinstance(a, Quotient) else f"({a.label})" for a in monomial]
             if abs(coefficient) != 1 or not monomial:
                 factors.insert(0, str(abs(coefficient)))
             sign = (" - " if coefficient < 0 else " + ") if text else "-" * (coefficient < 0)
@@ -173,6 +190,9 @@ def atoms_in(size: Extent) -> Iterator[Atom]:
                 if isinstance(atom, Quotient):
                     yield from atoms_in(atom.numerator)
                     yield from atoms_in(atom.denominator)
+                elif isinstance(atom, Extremum):
+                    yield from atoms_in(atom.left)
+                    yield from atoms_in(atom.right)
 
 
 def substitute(size: Extent, values: Mapping[Symbol, Extent]) -> Extent:
@@ -183,6 +203,8 @@ def substitute(size: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     def value(atom: Atom) -> Extent:
         if isinstance(atom, Symbol):
             return values[atom] if atom in values else from_atom(atom)
+        if isinstance(atom, Extremum):
+            return _extremum(atom.name, substitute(atom.left, values), substitute(atom.right, values))
         return _floor_divide(substitute(atom.numerator, values), substitute(atom.denominator, values))
 
     return sum(math.prod(map(value, monomial), start=factor) for monomial, factor in size.terms.items())
@@ -218,6 +240,27 @@ def cancel(a: Extent, b: Extent) -> tuple[Extent, Extent]:
         shared &= Counter(monomial)
     factor = from_terms({tuple(shared.elements()): math.gcd(*(number for _, number in terms))})
     return exact_quotient(a, factor), exact_quotient(b, factor)
+
+
+def minimum(a: Extent, b: Extent) -> Extent:
+    """The smaller of two sizes."""
+    return _extremum("min", a, b)
+
+
+def maximum(a: Extent, b: Extent) -> Extent:
+    """The larger of two sizes."""
+    return _extremum("max", a, b)
+
+
+def _extremum(name: str, a: Extent, b: Extent) -> Extent:
+    if a is UNKNOWN or b is UNKNOWN:
+        return UNKNOWN
+    for low, high in ((a, b), (b, a)):
+        # No symbol is negative, so a sum of their products is not either.
+        gap = high - low
+        if all(c > 0 for c in terms_of(gap).values()) and all(isinstance(x, Symbol) for x in atoms_in(gap)):
+            return low if name == "min" else high
+    return from_atom(Extremum(name, *sorted((a, b), key=_key)))
 
 
 def _floor_divide(numerator: Extent, denominator: Extent) -> Extent:

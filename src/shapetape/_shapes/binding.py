@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from shapetape._shapes.algebra import (
     UNKNOWN,
     Extent,
+    Extremum,
     Quotient,
     Symbol,
     as_atom,
     atoms_in,
+    from_atom,
     substitute,
     terms_of,
 )
@@ -21,12 +23,16 @@ from shapetape._shapes.wording import format_shape, format_size, mismatch
 
 @dataclass(frozen=True)
 class Demand:
-    """The shape that a parameter declares, and the one it got. A size is a shape of one with `is_size`."""
+    """The shape that a parameter declares, and the one it got. A size is a shape of one with `is_size`.
+
+    `written` is how errors show the declared shape, where that has a star: `(*Lead, D)`.
+    """
 
     name: str
     declared: Shape
     actual: Shape
     is_size: bool = False
+    written: str = ""
 
 
 def solve(free: Collection[Symbol], demands: Sequence[Demand]) -> dict[Symbol, Extent]:
@@ -47,7 +53,9 @@ def solve(free: Collection[Symbol], demands: Sequence[Demand]) -> dict[Symbol, E
 def check(op: str, demand: Demand, values: dict[Symbol, Extent]) -> None:
     """Raise a `ShapeError` unless the argument is as declared, given the values of the free sizes."""
     show = (lambda shape: format_size(shape[0])) if demand.is_size else format_shape
-    problem = f"{op}: {demand.name} must be {show(demand.declared)}, not {show(demand.actual)}"
+    problem = (
+        f"{op}: {demand.name} must be {demand.written or show(demand.declared)}, not {show(demand.actual)}"
+    )
     if len(demand.declared) != len(demand.actual):
         raise ShapeError(problem)
     for position, (declared, actual) in enumerate(zip(demand.declared, demand.actual)):
@@ -77,6 +85,8 @@ def _invert(
     (symbol,) = unsolved
     quotients = [atom for atom in atoms_in(declared) if isinstance(atom, Quotient)]
     if any(symbol in (*atoms_in(q.numerator), *atoms_in(q.denominator)) for q in quotients):
+        return {}
+    if any(isinstance(atom, Extremum) and symbol in atoms_in(from_atom(atom)) for atom in atoms_in(declared)):
         return {}
     if any(monomial.count(symbol) > 1 for monomial in terms_of(declared)):
         return {}

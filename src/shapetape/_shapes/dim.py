@@ -1,7 +1,7 @@
 """Named axes."""
 
 import operator
-from typing import Self, SupportsIndex
+from typing import ClassVar, Self, SupportsIndex
 
 from shapetape._shapes.errors import ShapeError
 
@@ -11,6 +11,9 @@ class Dim(int):
 
     Two different names never match, even at equal size. Arithmetic gives a plain `int`.
 
+    `class Seq(Dim, varying=True)` names an axis whose length differs from call to call. In a signature it
+    binds afresh at each call, to any size without another name, so mypy accepts `model(tokens[:, :-1])`.
+
     >>> class Batch(st.Dim): ...
     >>> st.zeros(Batch(32), 10).shape
     (Batch(32), 10)
@@ -18,6 +21,15 @@ class Dim(int):
 
     __module__ = "shapetape"
     __slots__ = ()
+
+    _varying: ClassVar[bool] = False
+
+    def __init_subclass__(cls, varying: bool | None = None, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if not isinstance(varying, bool | None):
+            raise TypeError(f"{cls.__name__}: varying must be True or False, not {varying!r}")
+        if varying is not None:
+            cls._varying = varying
 
     def __new__(cls, size: SupportsIndex, /) -> Self:
         if cls is Dim:

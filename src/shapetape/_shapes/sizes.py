@@ -74,7 +74,7 @@ def less(a: Extent, b: Extent) -> bool | None:
     gap = b - a
     if isinstance(gap, int):
         return gap > 0
-    if gap is UNKNOWN or any(isinstance(atom, Quotient) for atom in atoms_in(gap)):
+    if gap is UNKNOWN or not all(isinstance(atom, Symbol) for atom in atoms_in(gap)):
         return None
     if all(factor < 0 for factor in gap.terms.values()):
         return False

@@ -6,7 +6,7 @@ from typing_extensions import TypeAliasType
 from shapetape._shapes.reveal import reveal_shape as reveal_shape
 from shapetape._typing.flag import MYPY, SHAPETAPE_PLUGIN
 
-__all__ = ["Add", "Div", "Mul", "Size", "Sub", "reveal_shape"]
+__all__ = ["Add", "Div", "Max", "Min", "Mul", "Size", "Sub", "reveal_shape"]
 
 PUBLIC: tuple[str, ...]
 
@@ -20,6 +20,8 @@ if not SHAPETAPE_PLUGIN:
     Sub: TypeAlias = TypeAliasType("Sub", Any, type_params=(_A, _B))  # type: ignore
     Mul: TypeAlias = TypeAliasType("Mul", Any, type_params=(_A, _B))  # type: ignore
     Div: TypeAlias = TypeAliasType("Div", Any, type_params=(_A, _B))  # type: ignore
+    Min: TypeAlias = TypeAliasType("Min", Any, type_params=(_A, _B))  # type: ignore
+    Max: TypeAlias = TypeAliasType("Max", Any, type_params=(_A, _B))  # type: ignore
     if not MYPY:
         # From 784 these checkers would infer `int`, which matches no literal. So they leave the size unknown.
         Size: TypeAlias = _S | int
@@ -28,6 +30,8 @@ if not SHAPETAPE_PLUGIN:
 else:
     from shapetape._shapes.arithmetic import Add as Add
     from shapetape._shapes.arithmetic import Div as Div
+    from shapetape._shapes.arithmetic import Max as Max
+    from shapetape._shapes.arithmetic import Min as Min
     from shapetape._shapes.arithmetic import Mul as Mul
     from shapetape._shapes.arithmetic import Size as Size
     from shapetape._shapes.arithmetic import Sub as Sub

@@ -20,7 +20,7 @@ _C = TypeVar("_C", bound=Tensor)
 _D = TypeVar("_D", bound=Tensor)
 
 
-class Batch(Dim):
+class Batch(Dim, varying=True):
     """The name of a batch's first axis, unless the loader is given another."""
 
     __module__ = "shapetape.data"

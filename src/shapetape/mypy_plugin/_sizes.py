@@ -22,7 +22,18 @@ from mypy.types import (
     get_proper_type,
 )
 
-from shapetape._shapes.algebra import UNKNOWN, Atom, Extent, Monomial, Symbol, from_atom, terms_of
+from shapetape._shapes.algebra import (
+    UNKNOWN,
+    Atom,
+    Extent,
+    Extremum,
+    Monomial,
+    Symbol,
+    from_atom,
+    maximum,
+    minimum,
+    terms_of,
+)
 
 Lookup: TypeAlias = Callable[[str], TypeInfo]
 
@@ -32,6 +43,8 @@ ARITHMETIC: dict[str, Callable[[Extent, Extent], Extent]] = {
     f"{ARITHMETIC_MODULE}.Sub": operator.sub,
     f"{ARITHMETIC_MODULE}.Mul": operator.mul,
     f"{ARITHMETIC_MODULE}.Div": lambda a, b: UNKNOWN if isinstance(b, int) and b == 0 else a // b,
+    f"{ARITHMETIC_MODULE}.Min": minimum,
+    f"{ARITHMETIC_MODULE}.Max": maximum,
 }
 _VAGUE = ("builtins.int", "shapetape._shapes.dim.Dim", f"{ARITHMETIC_MODULE}.Arithmetic")
 
@@ -103,6 +116,8 @@ def size_type(size: Extent, lookup: Lookup) -> Type:
         if isinstance(atom, Symbol):
             assert isinstance(atom.origin, Type)
             return atom.origin
+        if isinstance(atom, Extremum):
+            return apply(atom.name.title(), size_type(atom.left, lookup), size_type(atom.right, lookup))
         return apply("Div", size_type(atom.numerator, lookup), size_type(atom.denominator, lookup))
 
     def term(monomial: Monomial, factor: int) -> Type:

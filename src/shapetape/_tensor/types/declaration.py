@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import CodeType
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, TypeVarTuple, get_args, get_origin
 
 from shapetape._autodiff import NoneTape, OwnedTape
 from shapetape._core.errors import TapeError
@@ -14,8 +14,9 @@ from shapetape._shapes import Dim, ShapeError, binding
 from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, atoms_in, from_atom
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._shapes.rules import format_shape
-from shapetape._shapes.sizes import merge
+from shapetape._shapes.sizes import differ, merge
 from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Kind, kind_of
+from shapetape._tensor.types.variadic import spread, star_position, starred, unpacked
 
 # What each type variable stands for, and the size that each `Dim` class has been found to have.
 Bindings: TypeAlias = dict[Any, Any]
@@ -39,6 +40,10 @@ class Declaration:
     def fixed_kind(self) -> type[Kind] | None:
         """The kind, unless it is left open."""
         return self.kind if self.kind in DEFAULT_DTYPE else None
+
+    def forms(self, rank: int) -> tuple[Any, ...]:
+        """The type of each size of a tensor of this rank."""
+        return spread(self.sizes or (), rank)
 
     def match(self, operation: str, subject: str, value: object, bindings: Bindings) -> tuple[int, ...]:
         """Raise unless `value` is of this type. Returns its shape with the declared names."""
@@ -66,6 +71,9 @@ class Declaration:
 
 def bind(forms: tuple[Any, ...], sizes: tuple[int, ...], bindings: Bindings) -> None:
     """Give each type variable and named axis that stands alone, and is still free, its size."""
+    for variable, taken in starred(forms, sizes).items():
+        bindings.setdefault(variable, taken)
+    forms = spread(forms, len(sizes))
     for form, size in zip(forms, sizes) if len(forms) == len(sizes) else ():
         if isinstance(form, TypeVar) or is_name(form):
             bindings.setdefault(form, size if isinstance(form, TypeVar) else form(size))
@@ -82,7 +90,18 @@ def match_sizes(
     """Hold sizes against their types by the rule that the plugin uses, and add what follows to `bindings`."""
     bind(forms, sizes, bindings)
     names = {form: size for form, size in bindings.items() if is_name(form)}
-    demand = binding.Demand(subject, tuple(extent(form, names) for form in forms), sizes, is_size)
+    written = ""
+    if (start := star_position(forms)) is not None:
+        written = format_shape(describe(form) if unpacked(form) else extent(form, names) for form in forms)
+        for variable, taken in starred(forms, sizes).items():
+            bound = bindings[variable]
+            if len(bound) != len(taken) or any(map(differ, bound, taken)):
+                problem = f"{operation}: {subject} must be {written}, not {format_shape(sizes)}"
+                raise ShapeError(f"{problem}, with *{variable.__name__} = {bound}")
+            bindings[variable] = tuple(map(merge, bound, taken))
+            sizes = (*sizes[:start], *bindings[variable], *sizes[start + len(taken) :])
+        forms = spread(forms, len(sizes))
+    demand = binding.Demand(subject, tuple(extent(form, names) for form in forms), sizes, is_size, written)
     symbols = {atom for size in demand.declared for atom in atoms_in(size) if isinstance(atom, Symbol)}
     values = {symbol: bindings[symbol.origin] for symbol in symbols if symbol.origin in bindings}
     remaining = replace(demand, declared=tuple(extent(form, bindings) for form in forms))
@@ -112,6 +131,8 @@ def extent(form: Any, bindings: Bindings) -> Extent:
 def describe(form: Any) -> str:
     """A size's type, in short."""
     origin, arguments = get_origin(form), get_args(form)
+    if inner := unpacked(form):
+        return f"*{inner.__name__}" if isinstance(inner, TypeVarTuple) else "..."
     if origin is Literal:
         return " | ".join(map(str, arguments))
     if origin is not None:
@@ -124,6 +145,8 @@ def check_size_form(owner: str, form: Any) -> None:
     if isinstance(form, int):
         right = type(form).__name__ if isinstance(form, Dim) else f"Literal[{form}]"
         raise TypeError(f"{owner}: a size in a type is written {right}, not {form!r}")
+    if isinstance(form, TypeVarTuple):
+        raise TypeError(f"{owner}: any number of axes is written with a star, as *{form.__name__}")
     if form in (NoneTape, OwnedTape, *DEFAULT_DTYPE):
         raise TypeError(f"{owner}: {form.__name__} stands where a size belongs; the sizes come first")
     if get_origin(form) is Literal and not all(type(size) is int and size >= 0 for size in get_args(form)):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copyreg
 import functools
-import operator
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_origin
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, ForwardRef, TypeVar, TypeVarTuple, get_origin
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from shapetape._tensor.functional import creation
 from shapetape._tensor.types.base import Tensor
 from shapetape._tensor.types.declaration import Declaration, check_size_form, checked_call, describe, extent
 from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Real
+from shapetape._tensor.types.variadic import flattened, star_position
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -44,8 +45,29 @@ class Subscripted(type):
         return ""
 
 
+class GenericSubscripted(GenericAlias):
+    """A subscripted type with type variables, such as `Tensor1D[N]`, which forwards to its class.
+
+    `typing` never looks for type variables inside a class, so `list[Tensor1D[N]]` would not be generic.
+    """
+
+    def __getitem__(self, arguments: Any) -> Any:
+        return self.__origin__[arguments]  # type: ignore[index]
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, self.__origin__)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return repr(self.__origin__)
+
+
+def _class_for(rank_class: Any, arguments: tuple[Any, ...]) -> Any:
+    form = rank_class[arguments]
+    return get_origin(form) or form
+
+
 # Pickle would look the class up by its name, which no module has.
-copyreg.pickle(Subscripted, lambda cls: (operator.getitem, (cls.__base__, vars(cls)["_arguments"])))
+copyreg.pickle(Subscripted, lambda cls: (_class_for, (cls.__base__, vars(cls)["_arguments"])))
 
 
 class Ranked(Tensor):
@@ -83,7 +105,9 @@ class Ranked(Tensor):
         code, bound = checked_call.get((None, {}))
         # Any other function that this call reaches may mean something else by the same type variable.
         own = code is sys._getframe(1).f_code
-        bindings = {form: size for form, size in bound.items() if own and isinstance(form, TypeVar)}
+        bindings = {
+            form: size for form, size in bound.items() if own and isinstance(form, TypeVar | TypeVarTuple)
+        }
         axes = axes_of(cls._declaration.match("check", "the tensor", value, bindings))
         assert isinstance(value, Tensor)
         return value if axes is value._axes else relabel(value, axes)
@@ -156,9 +180,8 @@ class Ranked(Tensor):
             return cls._declaration.match_shape(operation, "the shape", sizes, {})
         known = [size for form in forms if isinstance(size := extent(form, {}), int)]
         if len(known) < len(forms):
-            raise ShapeError(
-                f"{operation}: the type does not fix every size, so pass all {len(forms)} of them"
-            )
+            count = f" {len(forms)}" if star_position(forms) is None else ""
+            raise ShapeError(f"{operation}: the type does not fix every size, so pass all{count} of them")
         return tuple(known)
 
 
@@ -171,6 +194,14 @@ def _subscript(rank_class: Any, arguments: tuple[Any, ...]) -> Any:
         sizes, rest = arguments[: len(bare)], arguments[len(bare) :]
         if len(sizes) < len(bare):
             raise TypeError(f"{name} takes {len(bare)} sizes, then a tape and a kind; got {len(sizes)}")
+    if star_position(arguments) is not None:
+        raise TypeError(f"{name}: any number of axes is written TensorND[tuple[*Lead, D]]")
+    if (
+        sizes
+        and (start := star_position(sizes)) is not None
+        and star_position(sizes[start + 1 :]) is not None
+    ):
+        raise TypeError(f"{name}: only one place in a shape can take any number of axes")
     for form in sizes or ():
         check_size_form(name, form)
     tape, kind, *extra = rest + (NoneTape, Real)[len(rest) :]
@@ -184,13 +215,16 @@ def _subscript(rank_class: Any, arguments: tuple[Any, ...]) -> Any:
         "_declaration": Declaration(title, sizes, tape, kind),
         "_arguments": arguments,
     }
-    return Subscripted(title, (rank_class,), namespace)
+    made = Subscripted(title, (rank_class,), namespace)
+    variables = GenericAlias(tuple, arguments).__parameters__
+    parameters = [form for v in variables for form in (v if isinstance(v, TypeVarTuple) else [v])]
+    return GenericSubscripted(made, tuple(parameters)) if parameters else made
 
 
 def _sizes_in_tuple(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, tuple[Any, ...]]:
     """`TensorND` takes its sizes as one tuple type, or leaves them out."""
     if get_origin(arguments[0]) is tuple:
-        sizes = arguments[0].__args__
+        sizes = flattened(arguments[0].__args__)
         return None if ... in sizes else sizes, arguments[1:]
     return None, arguments[1:] if arguments[0] is Any else arguments
 
@@ -199,26 +233,15 @@ def _may_be(form: Any, *choices: type) -> bool:
     """Whether `form` is one of `choices`, their base, a union of them, or something left open."""
     if get_origin(form) is not None:
         return all(_may_be(member, *choices) for member in form.__args__)
-    return form in (*choices, choices[0].__base__, Any) or isinstance(form, (TypeVar, str))
+    return form in (*choices, choices[0].__base__, Any) or isinstance(form, (TypeVar, ForwardRef, str))
 
 
 def _substitute(alias: Any, arguments: tuple[Any, ...]) -> Any:
     """Fill in the type variables of a generic alias, in the order in which they first appear."""
-    variables = list(dict.fromkeys(variable for form in alias._arguments for variable in _variables(form)))
-    defaults = [v.__default__ for v in variables[len(arguments) :] if getattr(v, "has_default", bool)()]
-    if len(arguments) + len(defaults) != len(variables):
-        raise TypeError(f"{alias.__name__} takes {len(variables)} arguments; got {len(arguments)}")
-    chosen = dict(zip(variables, (*arguments, *defaults)))
-
-    def filled(form: Any) -> Any:
-        if isinstance(form, TypeVar):
-            return chosen[form]
-        return form[tuple(chosen[v] for v in inner)] if (inner := _variables(form)) else form
-
-    return _subscript(alias.__base__, tuple(map(filled, alias._arguments)))
-
-
-def _variables(form: Any) -> tuple[Any, ...]:
-    if isinstance(form, TypeVar):
-        return (form,)
-    return getattr(form, "__parameters__", ()) if get_origin(form) else ()
+    forms = GenericAlias(tuple, alias._arguments)
+    try:
+        filled = forms[arguments]
+    except TypeError:
+        count = len(forms.__parameters__)
+        raise TypeError(f"{alias.__name__} takes {count} arguments; got {len(arguments)}") from None
+    return _subscript(alias.__base__, filled.__args__)

@@ -47,7 +47,10 @@ class Tensor4D(Ranked):
 
 
 class TensorND(Ranked):
-    """A tensor of five to eight axes: `TensorND[tuple[A, B, C, D, E], Tape, Kind]`."""
+    """A tensor of five to eight axes: `TensorND[tuple[A, B, C, D, E], Tape, Kind]`.
+
+    With a `TypeVarTuple` among its sizes, the type takes any rank: `TensorND[tuple[*Lead, D]]`.
+    """
 
     __slots__ = ()
     _declaration = Declaration("TensorND", None, Any, Any)
@@ -62,7 +65,8 @@ _Tape = TypeVar("_Tape", bound=Tape, default=NoneTape)
 
 def _aliases(kind: type) -> list[Any]:
     classes: list[Any] = CLASS_OF_RANK[: HIGHEST_NAMED_RANK + 1]
-    return [rank_class[*_SIZES[:rank], _Tape, kind] for rank, rank_class in enumerate(classes)]
+    # The classes, so that a bare `Index1D` inside a generic alias adds no parameters to it.
+    return [rank_class[*_SIZES[:rank], _Tape, kind].__origin__ for rank, rank_class in enumerate(classes)]
 
 
 Index0D, Index1D, Index2D, Index3D, Index4D = _aliases(Integer)

@@ -6565,7 +6565,10 @@ class Tensor4D(_Typed, Generic[_M, _N, _O, _P, _T, _K]):
         def with_change(self, index: Any, value: Any, axis: Any = None) -> Tensor4D[_M, _N, _O, _P, Any, _K]: ...
 
 class TensorND(_Typed, Generic[_Sizes, _U, _J]):
-    """A tensor of five to eight axes: `TensorND[tuple[A, B, C, D, E], Tape, Kind]`."""
+    """A tensor of five to eight axes: `TensorND[tuple[A, B, C, D, E], Tape, Kind]`.
+
+    With a `TypeVarTuple` among its sizes, the type takes any rank: `TensorND[tuple[*Lead, D]]`.
+    """
     @property
     def shape(self) -> _Sizes: ...
     @property
