@@ -22,8 +22,8 @@ CASES = []
 X = real(2, 3, 4)
 UNIT = real(2, 3, low=-0.9, high=0.9)
 AXES = (0, 1, -1)
-# The same shape, a suffix, a scalar on the left, and axes of size 1.
-BROADCASTS = (((2, 3), (2, 3)), ((2, 3), (3,)), ((), (2, 3)), ((2, 1, 4), (2, 3, 4)))
+# The same shape, a suffix, a scalar on the left, and axes of size 1 in both.
+BROADCASTS = (((2, 3), (2, 3)), ((2, 3), (3,)), ((), (2, 3)), ((2, 1, 4), (2, 3, 1)))
 
 
 def row(name, reference, *arguments, keeps_names=True, dynamic=False, native=True, **options):
@@ -244,7 +244,7 @@ row("one_hot", lambda labels, count: np.eye(count)[labels], integer(2, 3, low=0,
 # Products and matrices
 for first, second in (((2, 3), (3, 4)), ((3,), (3, 4)), ((2, 3), (3,)), ((3,), (3,)), ((5, 2, 3), (3, 4))):
     row("__matmul__", np.matmul, real(*first), real(*second))
-row("__matmul__", np.matmul, real(5, 1, 2, 3), real(5, 6, 3, 4))
+row("__matmul__", np.matmul, real(5, 1, 2, 3), real(1, 6, 3, 4))
 row("__matmul__", np.matmul, integer(2, 3), integer(3, 4), native=False)
 row("__rmatmul__", swapped(np.matmul), real(3, 4), real(2, 3))
 for pattern, *shapes in (

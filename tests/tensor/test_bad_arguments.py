@@ -34,7 +34,7 @@ CALLS = [
     (lambda x, n: x > 0 & x, TypeError, "needs brackets"),
     (lambda x, n: ~x, TypeError, "needs a mask or integers"),
     (lambda x, n: st.where(x, 1, 0), TypeError, "the condition must hold booleans"),
-    (lambda x, n: st.where(x[:, :1] > 0, x[0], 0), ShapeError, "use broadcast_to"),
+    (lambda x, n: st.where(x[:, :1] > 0, x[0], 0), ShapeError, "equal ranks"),
     (lambda x, n: x[0].masked_fill(x > 0, 0), ShapeError, "too many axes"),
     (lambda x, n: st.maximum(1, 2), TypeError, "at least one operand must be a tensor"),
     (lambda x, n: n.exp(), TypeError, "exp: needs real numbers"),

@@ -18,7 +18,7 @@ square = Tensor2D[Batch, Seq].zeros(3, 3)
 x @ Tensor2D[L[5], L[2]].zeros()  # rejected everywhere: matmul: inner dimensions differ: (Batch, 4) @ (5, 2)
 x + Tensor1D[L[5]].zeros()  # rejected everywhere: add: sizes differ at axis -1 (4 vs 5): (Batch, 4) and (5,)
 square * square.transpose()  # rejected everywhere: mul: sizes differ at axis -2 (Batch vs Seq)
-x[:, :1] * x[:1]  # rejected: use broadcast_to if that is meant
+x[:, :1] * x[0]  # rejected: if that is meant, give them equal ranks
 x + st.zeros(3, 4)  # rejected statically: add: sizes differ at axis -2 (Batch vs 3)
 x.sum(axis=2)  # rejected: sum: axis 2 is out of range for (Batch, 4)
 x.sum(axis=Seq)  # rejected: sum: no axis is named Seq in (Batch, 4)

@@ -21,7 +21,7 @@ def same(op: str, a: Shape, b: Shape) -> Shape:
 
 
 def broadcast(op: str, *shapes: Shape) -> Shape:
-    """The shape of the operand that all the others stretch to."""
+    """The shape in which operands meet. Those of the highest rank may stretch each other."""
     return broadcast_part(op, shapes, " and ".join(format_shape(shape) for shape in shapes if shape))
 
 
@@ -43,17 +43,15 @@ def outer_broadcast(op: str, shapes: tuple[Shape, ...], operands: str, trailing:
 def broadcast_part(op: str, shapes: tuple[Shape, ...], operands: str, trailing: int = 0) -> Shape:
     """`broadcast` on the leading axes of `operands`, which have `trailing` more."""
     result = outer_broadcast(op, shapes, operands, trailing)
-    whole = [
-        shape for shape in shapes if len(shape) == len(result) and not any(map(_stretches, shape, result))
-    ]
-    if shapes and not whole:
+    # An operand of lower rank may not lengthen an axis: `(N, 1) - (N,)` is nearly always a forgotten squeeze.
+    widest = outer_broadcast(op, tuple(shape for shape in shapes if len(shape) == len(result)), operands)
+    if any(map(_stretches, widest, result)):
         raise ShapeError(
             f"{op}: the result {format_shape(result)} would be larger than each operand: {operands}; "
-            "use broadcast_to if that is meant"
+            "if that is meant, give them equal ranks with [None]"
         )
-    if len(whole) == 1:  # The others are then 1 wherever this one is, whether or not that is known.
-        return tuple(1 if is_one(own) and size is UNKNOWN else size for own, size in zip(whole[0], result))
-    return result
+    # The others are then 1 wherever the widest are, whether or not that is known.
+    return tuple(1 if is_one(own) else size for own, size in zip(widest, result))
 
 
 def broadcast_into(op: str, target: Shape, other: Shape) -> Shape:
