@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.dispatch import LEAKED, payload
 from shapetape._core.errors import CaptureError, TapeError
+from shapetape._core.references import unshared
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import Array, transfer
 
@@ -74,25 +74,13 @@ def replace(target: Value, source: Value) -> None:
 
 
 def owns_array(value: Value) -> bool:
-    """Whether nothing but `value` can see its array, so that writing in place is safe."""
-    array = value._data
-    if sys.getrefcount(array) > _SOLE_COUNT:
+    """Whether nothing but `value` can see its array, so that writing in place is safe during this turn."""
+    array = next(unshared((value._data,), holders=1), None)
+    if array is None:
         return False
-    base = array.base
     if type(array) is not np.ndarray:
-        return base is None
+        return array.base is None
     if not array.flags.carray:
         return False
-    if base is None:
-        return bool(array.flags.owndata)
-    return type(base) is np.ndarray and base.flags.owndata and sys.getrefcount(base) <= _SOLE_COUNT
-
-
-def _count_with_one_owner() -> int:
-    owner = [object()]
-    local = owner[0]
-    return sys.getrefcount(local)
-
-
-# Measured, because interpreters differ in which references they count.
-_SOLE_COUNT = _count_with_one_owner()
+    memory = array if array.base is None else next(unshared((array.base,), holders=1), None)
+    return type(memory) is np.ndarray and bool(memory.flags.owndata)

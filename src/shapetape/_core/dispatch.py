@@ -10,6 +10,7 @@ import numpy as np
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
+from shapetape._core.turns import turns, wait_for
 from shapetape._core.value import Box, Origin, Recorder, Value, new_value
 from shapetape._devices.dtypes import is_real
 
@@ -52,6 +53,8 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
         elif operand._origin is not None and (origin is None or operand._origin.source):
             origin = operand._origin
 
+    if turns:
+        wait_for([operand._id for operand in operands if isinstance(operand, Value)])
     result = primitive.run_on_host(arrays, params) if on_host and arrays else primitive.run(arrays, params)
     axes = axes or axes_of(result.shape)
     differentiable = is_real(result.dtype)
@@ -109,6 +112,8 @@ def payload(value: Value) -> Any:
     """What `value` holds now. Under capture, that is a symbol even if it has a real array."""
     data = value._data
     if isinstance(data, (SymbolicArray, Box)) or (capture := current_capture()) is None:
+        if turns:
+            wait_for((value._id,))
         return data
     return capture.read(value)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from shapetape._core.dispatch import detached
 from shapetape._core.randomness import default_generator
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU
 from shapetape._io.files import tensor_of
@@ -20,6 +21,7 @@ from shapetape._io.formats import opened, write
 from shapetape._io.matching import Match, commit, part_of, refusal
 from shapetape._io.stored import Contents, StrPath
 from shapetape._tensor.conversion import exact_tensor
+from shapetape._tensor.updates import snapshot_of
 
 # The part that holds the generator of `st.seed`. No keyword can have this name.
 _DEFAULT_GENERATOR = "st.seed"
@@ -32,7 +34,8 @@ def save_checkpoint(path: StrPath, /, **parts: Any) -> None:
     generator; or tensors, alone or in a list or dict; or a value that JSON can hold, such as the epoch.
     The generator of `st.seed` is always included.
     """
-    tensors, record = snapshot("save_checkpoint", parts)
+    # Between two steps of any other thread, so that the model and its optimiser agree.
+    tensors, record = in_turn(None, snapshot, "save_checkpoint", parts)
     write(tensors, Path(path), record)
 
 
@@ -68,7 +71,7 @@ def snapshot(operation: str, parts: Mapping[str, Any]) -> tuple[dict[str, Value]
                 tensors[_joined(name, key)] = item
             else:
                 rest[key] = _as_json(operation, _joined(name, key), item)
-    return tensors, record
+    return snapshot_of(tensors), record
 
 
 def restore(operation: str, parts: Mapping[str, Any], contents: Contents) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.contents import concrete
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU, transfer
 from shapetape._devices.dtypes import is_real
@@ -52,7 +53,9 @@ def opened(path: Path) -> Iterator[Contents]:
 
 def write(tensors: Mapping[str, Value], path: Path, checkpoint: Mapping[str, Any] | None = None) -> None:
     """Replace the file with `tensors`, or leave it as it was."""
-    arrays = {name: transfer(concrete(tensor, "save"), CPU) for name, tensor in tensors.items()}
+    ids = [tensor._id for tensor in tensors.values()]
+    held = in_turn(ids, lambda: [concrete(tensor, "save") for tensor in tensors.values()])
+    arrays = {name: transfer(array, CPU) for name, array in zip(tensors, held)}
     suffix = path.suffix.lower()
     try:
         if checkpoint is not None and suffix != SAFETENSORS:

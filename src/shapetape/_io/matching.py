@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapetape._core.contents import adopt, concrete
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import Array, transfer
 from shapetape._devices.dtypes import kind_order
@@ -131,8 +132,12 @@ def commit(operation: str, edits: Edits) -> None:
     """Make the edits. Ids stay, so optimisers and compiled functions follow."""
     for target, _ in edits:
         check_editable(operation, target)
-    for target, array in edits:
-        assign(operation, target, adopt(array, target._axes))
+
+    def assign_all() -> None:
+        for target, array in edits:
+            assign(operation, target, adopt(array, target._axes))
+
+    in_turn([target._id for target, _ in edits], assign_all)
 
 
 def part_of(contents: Contents, part: str) -> Contents:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
+import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,10 @@ import numpy as np
 from shapetape._core import offload
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
-from shapetape._core.context import trace_context, tracing
+from shapetape._core.context import current_capture, trace_context, tracing
+from shapetape._core.dispatch import detached
 from shapetape._core.primitive import DIRECT
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value, new_value
 from shapetape._devices import Array, run_on
 from shapetape._devices.dtypes import FLOAT16
@@ -22,6 +27,10 @@ from shapetape._tensor.methods.editing import assign
 # What NumPy spends on each element of each tensor that a rule updates. See `Primitive.work`.
 _COST_PER_TARGET = 4
 
+# NumPy's results are held beside the old values until the step is complete. Past this many bytes of them,
+# even small tensors are worth a kernel that writes in place.
+_STAGED_BYTES = 1 << 24
+
 _data_of = operator.attrgetter("_data")
 
 Rule = Callable[..., Sequence[Any]]
@@ -29,41 +38,82 @@ Rule = Callable[..., Sequence[Any]]
 Update = tuple[Sequence[Value], Array, Sequence[Any]]
 
 
-def rewrite(rule: Rule, settings: Hashable, updates: Iterable[Update]) -> None:
-    """Give each update's targets the values of `rule(settings, gradient, *factors, *targets)`.
+class Transaction:
+    """Edits that happen together or not at all. Whatever can fail is done before `commit`.
 
-    The rule is element-wise arithmetic, so it runs on tensors, or several times faster on bare host arrays.
-    Half precision is computed in single.
+    Use it within a turn with the tensors. Under capture, edits are only recorded, and so are made at once.
     """
-    untraced = trace_context.get() is None
-    small = []
-    for update in updates:
+
+    def __init__(self) -> None:
+        self._targets: list[Value] = []
+        self._arrays: list[Array] = []
+        self._kernels: list[Callable[[], object]] = []
+        self._staged_bytes = 0
+
+    def assign(self, target: Value, source: Value) -> None:
+        """Prepare to give `target` the contents of `source`, which has its shape."""
+        if current_capture() is not None:
+            assign("step", target, source)
+        else:
+            self._targets.append(target)
+            self._arrays.append(converted(source, target.dtype)._data)
+
+    def rewrite(self, rule: Rule, settings: Hashable, updates: Iterable[Update]) -> None:
+        """Prepare to give each update's targets the values of `rule(settings, gradient, *factors, *targets)`.
+
+        The rule is element-wise arithmetic, so it runs on tensors, or several times faster on bare host
+        arrays. Half precision is computed in single.
+        """
+        untraced = trace_context.get() is None
+        small = []
+        for update in updates:
+            targets, array, factors = update
+            if not (untraced and type(array) is np.ndarray and array.ndim):
+                self._rewrite_tensors(rule, settings, update)
+                continue
+            work = _COST_PER_TARGET * len(targets) * array.size
+            is_worthwhile = work >= offload.LARGE or self._staged_bytes > _STAGED_BYTES
+            if (
+                is_worthwhile
+                and math.isfinite(offload.LARGE)
+                and (kernel := offload.native().prepare_update(rule, settings, array, factors, targets, work))
+            ):
+                self._kernels.append(kernel)
+                continue
+            self._staged_bytes += len(targets) * array.nbytes
+            if array.itemsize > FLOAT16.itemsize:
+                small.append(update)
+            else:
+                self._rewrite_tensors(rule, settings, update)
+        DIRECT.copy().run(self._rewrite_arrays, rule, settings, small)
+
+    def commit(self) -> None:
+        """Make every edit."""
+        swaps = map(setattr, self._targets, itertools.repeat("_data"), self._arrays)
+        # One loop in C over functions in C. Python handles Ctrl-C only between bytecodes.
+        collections.deque(itertools.chain(swaps, map(operator.call, self._kernels)), maxlen=0)
+
+    def _rewrite_arrays(self, rule: Rule, settings: Hashable, updates: Iterable[Update]) -> None:
+        for targets, array, factors in updates:
+            self._arrays += rule(settings, array, *factors, *map(_data_of, targets))
+            self._targets += targets
+
+    def _rewrite_tensors(self, rule: Rule, settings: Hashable, update: Update) -> None:
         targets, array, factors = update
-        if not (untraced and type(array) is np.ndarray and array.ndim and array.itemsize > FLOAT16.itemsize):
-            _rewrite_tensors(rule, settings, update)
-            continue
-        work = _COST_PER_TARGET * len(targets) * array.size
-        if work < offload.LARGE or not offload.native().update(rule, settings, array, factors, targets, work):
-            small.append(update)
-    DIRECT.copy().run(_rewrite_arrays, rule, settings, small)
+        gradient = new_value(array, targets[0]._axes)
+        dtype = np.promote_types(gradient.dtype, np.float32)
+        operands = [
+            converted(moved(x, gradient.device), dtype) if isinstance(x, Value) else x
+            for x in (gradient, *factors, *targets)
+        ]
+        for target, result in zip(targets, rule(settings, *operands)):
+            self.assign(target, result)
 
 
-def _rewrite_arrays(rule: Rule, settings: Hashable, updates: Iterable[Update]) -> None:
-    for targets, array, factors in updates:
-        for target, result in zip(targets, rule(settings, array, *factors, *map(_data_of, targets))):
-            target._data = result
-
-
-def _rewrite_tensors(rule: Rule, settings: Hashable, update: Update) -> None:
-    targets, array, factors = update
-    gradient = new_value(array, targets[0]._axes)
-    dtype = np.promote_types(gradient.dtype, np.float32)
-    operands = [
-        converted(moved(x, gradient.device), dtype) if isinstance(x, Value) else x
-        for x in (gradient, *factors, *targets)
-    ]
-    for target, result in zip(targets, rule(settings, *operands)):
-        assign("step", target, result)
+def snapshot_of(state: Mapping[str, Value]) -> dict[str, Any]:
+    """The tensors detached, all from between two steps of any other thread. Tied weights stay tied."""
+    copies = in_turn([x._id for x in state.values()], lambda: {id(x): detached(x) for x in state.values()})
+    return {name: copies[id(x)] for name, x in state.items()}
 
 
 def readable(value: Value) -> Any:

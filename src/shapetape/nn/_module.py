@@ -12,7 +12,7 @@ from shapetape._devices import CPU
 from shapetape._devices.dtypes import is_real
 from shapetape._tensor import Tensor, zeros
 from shapetape._tensor.types.parameter import Parameter
-from shapetape._tensor.updates import relocate
+from shapetape._tensor.updates import relocate, snapshot_of
 from shapetape._typing.calls import CallsForward
 from shapetape.nn._members import PLAIN, Contents, is_same_setting, members
 
@@ -183,9 +183,7 @@ class Module(CallsForward):
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of the parameters and buffers by name. Later training does not change it."""
-        live = self._state()
-        snapshots = {id(tensor): tensor.detach() for tensor in live.values()}
-        return {name: snapshots[id(tensor)] for name, tensor in live.items()}
+        return snapshot_of(self._state())
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, *, rename: Rename | None = None

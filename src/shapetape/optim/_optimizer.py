@@ -11,11 +11,11 @@ from shapetape._autodiff import Gradients
 from shapetape._core.contents import as_value
 from shapetape._core.context import depends_on
 from shapetape._core.errors import TapeError
+from shapetape._core.turns import in_turn
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._tensor import Tensor, tensor
-from shapetape._tensor.methods.editing import assign
-from shapetape._tensor.updates import readable, relocate, rewrite
+from shapetape._tensor.updates import Transaction, readable, relocate, snapshot_of
 from shapetape.optim._settings import ParamGroup, Setting, changed
 
 
@@ -45,6 +45,18 @@ def tensors_of(owner: str, params: Any) -> list[Tensor]:
                 raise TapeError(f"{owner}: a taped tensor cannot be updated; pass the one that was traced")
             found.setdefault(id(x), x)
     return list(found.values())
+
+
+class _StateIds:
+    """The ids of all that a step writes. They are listed only if another thread asks."""
+
+    def __init__(self, groups: Sequence[ParamGroup]) -> None:
+        self._groups = groups
+
+    def __iter__(self) -> Iterator[int]:
+        for group in self._groups:
+            moments = [moment for named in group._moments for moment in named.copy().values()]
+            yield from (x._id for x in (group._steps, *group._parameters, *moments))
 
 
 class Optimizer:
@@ -92,7 +104,8 @@ class Optimizer:
         """Update every parameter that is not frozen.
 
         If one has no gradient, raise `TapeError` and change nothing, unless `allow_unused` is set here or in
-        the constructor: then it stays as it is.
+        the constructor: then it stays as it is. Under Ctrl-C or `MemoryError` too, the step happens whole or
+        not at all.
         """
         if not isinstance(grads, Gradients):
             raise TypeError(f"{self._name}.step: expected what backward() gave, not {type(grads).__name__}")
@@ -103,12 +116,11 @@ class Optimizer:
             self._refuse_missing(missing, allow_unused)
         elif not any(due):
             raise TapeError(f"{self._name}.step: every parameter is frozen, so nothing would be learned")
-        for group, gradients in zip(self.param_groups, due):
-            self._update(group, gradients)
+        in_turn(_StateIds(self.param_groups), self._update_all, due)
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of the settings, step counts and moments. Parameters go by their position."""
-        return {name: value.detach() for name, value in self._state().items()}
+        return snapshot_of(self._state())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a `state_dict()`. If anything does not fit, list it all and change nothing."""
@@ -160,7 +172,13 @@ class Optimizer:
                 "or pass allow_unused=True"
             )
 
-    def _update(self, group: ParamGroup, gradients: Mapping[int, Array]) -> None:
+    def _update_all(self, due: Sequence[Mapping[int, Array]]) -> None:
+        edits = Transaction()
+        for group, gradients in zip(self.param_groups, due):
+            self._update(group, gradients, edits)
+        edits.commit()
+
+    def _update(self, group: ParamGroup, gradients: Mapping[int, Array], edits: Transaction) -> None:
         depends_on(group, "_settings")
         settings, parameters = group._settings, group._parameters
         if group._lr.device != parameters[0].device:
@@ -173,7 +191,7 @@ class Optimizer:
                 1 if len(gradients) == len(parameters) else np.isin(range(len(parameters)), list(gradients))
             )
             steps = readable(group._steps) + taken
-            assign("step", group._steps, as_value(steps))
+            edits.assign(group._steps, as_value(steps))
         factors: list[Sequence[Any]]
         if not on_host:
             vectors = settings.factors(lr, steps)
@@ -188,7 +206,7 @@ class Optimizer:
             targets = [[parameters[n], *group._state_of(n)] for n in gradients]
         else:
             targets = [[parameters[n]] for n in gradients]
-        rewrite(type(settings).update, settings, zip(targets, gradients.values(), factors))
+        edits.rewrite(type(settings).update, settings, zip(targets, gradients.values(), factors))
 
     def _state(self) -> dict[str, Tensor]:
         state, first = {}, 0

@@ -51,7 +51,7 @@ class Compiled(Generic[_Function]):
         self._eager: collections.deque[Signature] = collections.deque(maxlen=cache_size)
         self._captures = 0
         self._eager_because: str | None = None
-        # Held to capture, and to replay what changes state.
+        # Held to capture.
         self._lock = threading.RLock()
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,11 +116,8 @@ class Compiled(Generic[_Function]):
         for replay in self._replays.get(signature, ()):
             if replay.objection(tensors) is None:
                 replay.last_used = _clock()
-                self._shortcut = replay.shortcut(args, kwargs, self._lock)
-                if not replay.changes_state:
-                    return replay.run(tensors)
-                with self._lock:
-                    return replay.run(tensors)
+                self._shortcut = replay.shortcut(args, kwargs)
+                return replay.run(tensors)
         return OUTDATED
 
     def _capture(

@@ -16,6 +16,7 @@ from shapetape._core.contents import owns_array
 from shapetape._core.context import tracing
 from shapetape._core.errors import CaptureError
 from shapetape._core.trees import Structure, flatten, parts
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import Array, copy_of, run_on
 from shapetape._graph.interpreter import Interpreter, fits
@@ -81,7 +82,6 @@ class Replay:
             self.single_use = "it creates the state that it updates, such as an optimiser"
         if self._kept:
             self.single_use = "it keeps a tensor that it made, instead of returning it or using copy_"
-        self.changes_state = bool(graph.updates)
         self._runner: Runner = Interpreter(graph) if self.single_use else runner_for(graph)
         aliased = self._overlap or len(set(map(_id_of, arguments))) < len(arguments)
         is_plain = self._runner.in_place and not aliased and not self._new_origins
@@ -109,7 +109,12 @@ class Replay:
 
     def run(self, arguments: Sequence[Value]) -> Any:
         """Do what the function did, and return its result, or `OUTDATED` if the state has changed type."""
-        runner, tensors = self._runner, (*arguments, *self._state)
+        tensors = (*arguments, *self._state)
+        written = [tensors[position]._id for position in self._updated]
+        return in_turn(written, self._run, arguments, tensors) if written else self._run(arguments, tensors)
+
+    def _run(self, arguments: Sequence[Value], tensors: Sequence[Value]) -> Any:
+        runner = self._runner
         outputs = runner.run(tuple(map(_data_of, tensors)))
         if outputs is None:
             if not fits(list(map(_data_of, tensors)), self._inputs):
@@ -126,7 +131,7 @@ class Replay:
                 arguments[position]._origin = origin
         return self._rebuild(outputs, arguments)
 
-    def shortcut(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], lock: object) -> Shortcut:
+    def shortcut(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Shortcut:
         """A faster `objection` and `run` in one, for calls like this one, to which there was no objection."""
         if self._shortcut is not None:
             return self._shortcut
@@ -138,9 +143,7 @@ class Replay:
             writer.require_attribute(*guard)
         for variable in self.variables:
             writer.require_variable(variable.read, variable.value)
-        self._shortcut = writer.finish(
-            self._state, self._runner.run, self._rebuild, lock if self.changes_state else None
-        )
+        self._shortcut = writer.finish(self._state, self._runner.run, self._rebuild, self._updated)
         return self._shortcut
 
     def explain(self) -> str:

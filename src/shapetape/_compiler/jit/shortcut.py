@@ -12,6 +12,7 @@ from typing import Any
 
 from shapetape._compiler.jit.variables import UNBOUND_ERRORS
 from shapetape._core.trees import parts
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 
 # What a replay gives when it does not hold for a call. Nothing has happened.
@@ -27,8 +28,7 @@ def shortcut(args, kwargs):
             return OUTDATED
     except UNBOUND_ERRORS:
         return OUTDATED
-    {guarded}:
-        outputs = run(({arrays}))
+    outputs = {run}
     return OUTDATED if outputs is None else rebuild(outputs, ({tensors}))
 """
 
@@ -93,16 +93,29 @@ class ShortcutWriter:
         self._conditions.append(f"{self._name(read)}() is {self._name(expected)}")
 
     def finish(
-        self, state: Sequence[Value], run: Callable[..., Any], rebuild: Callable[..., Any], lock: object
+        self,
+        state: Sequence[Value],
+        run: Callable[..., Any],
+        rebuild: Callable[..., Any],
+        updated: Sequence[int],
     ) -> Shortcut:
-        """The function that checks the conditions and then replays, holding `lock` unless that is None."""
+        """The function that checks the conditions and then replays, in a turn with the `updated` inputs."""
+        if "False" in self._conditions:
+            return no_shortcut
+        inputs = [*self._tensors, *map(self._name, state)]
+        call = f"run(({''.join(f'{name}._data, ' for name in inputs)}))"
+        if updated:
+            # The ids of the state are known already, and are too many to look up at each call.
+            count = len(self._tensors)
+            known = self._name(tuple(state[at - count]._id for at in updated if at >= count))
+            given = "".join(f" + ({inputs[at]}._id,)" for at in updated if at < count)
+            call = f"in_turn({known}{given}, lambda: {call})"
         source = _TEMPLATE.format(
             conditions=" and ".join(self._conditions),
-            guarded="if True" if lock is None else "with lock",
-            arrays="".join(f"{name}._data, " for name in (*self._tensors, *map(self._name, state))),
+            run=call,
             tensors="".join(f"{name}, " for name in self._tensors),
         )
-        namespace: dict[str, Any] = {**self._objects, "run": run, "rebuild": rebuild, "lock": lock}
+        namespace: dict[str, Any] = {**self._objects, "run": run, "rebuild": rebuild, "in_turn": in_turn}
         exec(source, namespace)
         shortcut: Shortcut = namespace.pop("shortcut")
         return shortcut

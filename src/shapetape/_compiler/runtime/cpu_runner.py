@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from shapetape._compiler.lower.operations import ArrayCall
 from shapetape._compiler.lower.plan import Step, plan_for
 from shapetape._compiler.lower.report import report
 from shapetape._compiler.runtime.pool import Demand, writable
+from shapetape._core.references import COUNTS_ARE_EXACT
 from shapetape._devices import CPU
 from shapetape._graph.graph import Graph
 from shapetape._kernels.cpu.ops.catalogue import KERNELS
@@ -36,6 +37,8 @@ class CpuRunner:
     ) -> None:
         self.plan = plan = plan_for(graph, CPU, KERNELS, strides)
         self._accepts = array_check([(node.shape, node.dtype) for node in graph.inputs], graph.updates)
+        if graph.updates and not COUNTS_ARE_EXACT:
+            self._accepts = lambda arrays: False
         self._draws = list(graph.draws.items())
         demand = demand or Demand()
         self._outputs = [
@@ -64,6 +67,14 @@ class CpuRunner:
             except KernelFault as fault:
                 raise _error(fault, steps[fault.launch]) from None
         return outputs
+
+    def bound(self, arrays: Arrays) -> Callable[[], object]:
+        """`run` as `Program.bound`, for one native program that only updates its prepared arguments."""
+        ((program, _),) = self._segments
+        assert isinstance(program, Program) and not (self._draws or self._outputs)
+        # Many such calls wait at once, and would each hold a block of the pool for nothing.
+        arena = self._arena() if self.plan.arena_bytes else arrays[0]
+        return program.bound((*arrays, arena, *self._constants))
 
     def readable(self, array: np.ndarray) -> np.ndarray:
         return np.require(array, requirements=("C", "A", "E"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ import numpy as np
 from shapetape._compiler.lower.operations import ArrayCall
 from shapetape._compiler.lower.plan import Step, plan_for
 from shapetape._compiler.lower.report import report
+from shapetape._core.references import unshared
 from shapetape._devices import Array, copy_of, namespace, run_on, transfer
 from shapetape._devices.cuda_graph import Launch, captured, compiled, seconds_each, strided_view
 from shapetape._graph.graph import Graph
@@ -28,17 +28,6 @@ from shapetape._primitives.indexing import index_error
 Arrays = tuple[Array, ...]
 
 _TIMED_REPEATS = 8
-
-
-def _count_when_unshared() -> int:
-    """The references to an array that only its tensor and the tuple of arguments hold."""
-    tensor = [object()]
-    arrays = (tensor[0],)
-    return sys.getrefcount(arrays[0])
-
-
-# Measured, because interpreters differ in which references they count.
-_UNSHARED = _count_when_unshared()
 
 
 class CudaRunner:
@@ -147,9 +136,10 @@ class CudaRunner:
                 self._segments += (steps[number] for number in numbers)
 
     def _accepts(self, arrays: Arrays) -> bool:
-        for position in self._updated:
-            if sys.getrefcount(arrays[position]) > _UNSHARED:
-                return False
+        # Besides this list, the tensor and the tuple of arguments hold each.
+        written = [arrays[position] for position in self._updated]
+        if len(list(unshared(written, holders=2))) < len(written):
+            return False
         kind = self._cupy.ndarray
         found = [(x.dtype, x.shape, x.strides, x.data.device_id) for x in arrays if type(x) is kind]
         # A view shares its memory with its base.

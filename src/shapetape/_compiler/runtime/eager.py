@@ -23,6 +23,7 @@ from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import is_real
 from shapetape._kernels.cpu.runtime.threads import get_num_threads
+from shapetape._tensor.conversion import converted
 
 if TYPE_CHECKING:
     from shapetape._compiler.runtime.single import Rule, SingleCall
@@ -79,7 +80,11 @@ class KernelCache:
         work: int,
         updated: int = 0,
     ) -> Sequence[Any] | None:
-        """The results of `rule(*operands)`, or None. `operation` and `settings` must determine the rule."""
+        """The results of `rule(*operands)`, or None. `operation` and `settings` must determine the rule.
+
+        A rule that gives the new contents of the last `updated` operands does not run yet. Its one result is
+        the call that overwrites them.
+        """
         signature: list[Hashable] = [operation, settings, get_num_threads()]
         arrays = []
         for x in operands:
@@ -107,7 +112,9 @@ class KernelCache:
                 payer.credit -= PRICE
             self._keep(key, entry)
         entry.last_used = self._clock()
-        return None if entry.call is None else entry.call(tuple(arrays))
+        if entry.call is None:
+            return None
+        return [entry.call.runner.bound(tuple(arrays))] if updated else entry.call(tuple(arrays))
 
     def _keep(self, key: Hashable, entry: _Entry) -> None:
         if len(self.entries) >= CACHE_SIZE:
@@ -148,24 +155,30 @@ def backward(
     )
 
 
-def update(
+def prepare_update(
     change: Callable[..., Sequence[Value]],
     settings: Hashable,
     gradient: np.ndarray,
     factors: Sequence[float],
     targets: Sequence[Value],
     work: int,
-) -> bool:
-    """Give `targets` the values of `change(settings, gradient, *factors, *targets)`, and say if it did."""
+) -> Callable[[], object] | None:
+    """The call that gives `targets` the values of `change(settings, gradient, *factors, *targets)`, or None.
+
+    It writes in place and cannot fail. Half precision is computed in single.
+    """
+    precision = np.promote_types(gradient.dtype, np.float32)
 
     def rule(*symbols: Operand) -> list[Operand]:
-        return list(map(payload, change(settings, *map(as_value, symbols))))
+        results = change(settings, *[converted(as_value(x), precision) for x in symbols])
+        return [payload(converted(result, target.dtype)) for result, target in zip(results, targets)]
 
     for target in targets:
         owned = owns_array(target)
         target._data = writable(target._data, owned)
-    operands = [gradient, *[np.array(x, gradient.dtype) for x in factors], *[x._data for x in targets]]
-    return cache.run((change, gradient.shape), settings, rule, operands, work, len(targets)) is not None
+    operands = [gradient, *[np.array(x, precision) for x in factors], *[x._data for x in targets]]
+    calls = cache.run((change, gradient.shape), settings, rule, operands, work, len(targets))
+    return None if calls is None else calls[0]
 
 
 def _numbers_as_arrays(operands: Sequence[Operand]) -> Sequence[Operand]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
 
 import numpy as np
+
+from shapetape._core.references import unshared
 
 ALIGNMENT = 64
 _SMALLEST_POOLED = 1 << 15
@@ -44,16 +45,6 @@ def _block(size: int) -> np.ndarray:
     return np.frombuffer(memory.data, np.uint8, size, (offset - memory.ctypes.data) % boundary)
 
 
-def _count_when_idle() -> int:
-    for block in [_block(1)]:
-        count = sys.getrefcount(block)
-    return count
-
-
-# Measured, because interpreters differ in which references they count.
-_IDLE = _count_when_idle()
-
-
 class Pool:
     """Blocks of one size. A block is free when nothing else refers to it."""
 
@@ -64,9 +55,8 @@ class Pool:
 
     def take(self) -> np.ndarray:
         """Bytes that nobody else is using. A thread that only looks at a block makes it seem taken."""
-        for block in self.blocks:
-            if sys.getrefcount(block) == _IDLE:
-                return block
+        for block in unshared(self.blocks):
+            return block
         return self._grow()
 
     def _grow(self) -> np.ndarray:
@@ -103,14 +93,9 @@ class OpenPool(Pool):
 
     def release(self, wanted: int) -> int:
         """Give up free blocks until they come to `wanted` bytes, and say what they came to."""
-        kept, released = [], 0
-        for block in self.blocks:
-            if released < wanted and sys.getrefcount(block) == _IDLE:
-                released += self.size
-            else:
-                kept.append(block)
-        self.blocks = kept
-        return released
+        free = set(map(id, itertools.islice(unshared(self.blocks), math.ceil(wanted / self.size))))
+        self.blocks = [block for block in self.blocks if id(block) not in free]
+        return len(free) * self.size
 
 
 def _held() -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from shapetape._core.contents import concrete, owns_array
 from shapetape._core.context import trace_context
 from shapetape._core.resolve import consult
+from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._primitives.layout import window
 from shapetape._shapes import rules
@@ -54,7 +55,7 @@ class IndexingMethods(Value):
         check_editable("setitem", self)
         selection = Selection("setitem", self, items_of(index, self), value)
         source = held_by("setitem", self, selection.value)
-        if not _write_in_place(selection, source):
+        if not in_turn((self._id,), _write_in_place, selection, source):
             assign("setitem", self, selection.replaced(source))
 
     def __delitem__(self, index: Any) -> NoReturn:

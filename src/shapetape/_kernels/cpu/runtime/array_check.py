@@ -52,8 +52,8 @@ def array_check(
 ) -> Callable[[tuple[object, ...]], bool]:
     """A test of whether a tuple starts with row-major arrays of these shapes and dtypes.
 
-    Those that are `written` must also start on a cache line, and have one holder besides the tuple. Where
-    the interpreter counts references in another way, they never pass.
+    Those that are `written` must also start on a cache line, and have one holder besides the tuple. That
+    is the test of `_core.references`, and is to be trusted only where its `COUNTS_ARE_EXACT`.
     """
     table = [len(specs)]
     for position, (shape, dtype) in enumerate(specs):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -153,6 +154,29 @@ class Program:
         self._commands_address: int = self._commands.ctypes.data
 
     def __call__(self, arrays: Arrays, times: int = 0) -> None:
+        workspace, threads = self._resources(arrays)
+        outcome = self._pool.run(self._commands_address, id(arrays), workspace.address, threads, times)
+        if outcome > 0:
+            code, detail = workspace.words[[Job.FAULT_CODE, Job.FAULT_DETAIL]].tolist()
+            raise KernelFault(self._launch_of_step[outcome - 1], code, detail)
+        if outcome:
+            kind = type(arrays[-1 - outcome]).__name__
+            raise TypeError(f"item {-1 - outcome} of the program's arrays is a {kind}, not an ndarray")
+
+    def bound(self, arrays: Arrays) -> Callable[[], object]:
+        """The call for this thread to make later, of kernels that cannot fault.
+
+        It runs no Python and takes no memory, so neither Ctrl-C nor `MemoryError` can come out of it.
+        """
+        workspace, threads = self._resources(arrays)
+        call = functools.partial(
+            self._pool.run, self._commands_address, id(arrays), workspace.address, threads, 0
+        )
+        vars(call)["behind_addresses"] = self, arrays, workspace
+        return call
+
+    def _resources(self, arrays: Arrays) -> tuple[_Workspace, int]:
+        """The workspace and the number of threads for a call, whose workers are then running."""
         if type(arrays) is not tuple or len(arrays) < self._arrays:
             raise TypeError(f"the program takes a tuple of {self._arrays} arrays")
         workspace, threads = _per_thread.workspace, self._threads
@@ -164,13 +188,7 @@ class Program:
             threads = min(threads, get_num_threads())
             if self._pool.size < threads:
                 self._pool.grow(threads)
-        outcome = self._pool.run(self._commands_address, id(arrays), workspace.address, threads, times)
-        if outcome > 0:
-            code, detail = workspace.words[[Job.FAULT_CODE, Job.FAULT_DETAIL]].tolist()
-            raise KernelFault(self._launch_of_step[outcome - 1], code, detail)
-        if outcome:
-            kind = type(arrays[-1 - outcome]).__name__
-            raise TypeError(f"item {-1 - outcome} of the program's arrays is a {kind}, not an ndarray")
+        return workspace, threads
 
     def timed(self, arrays: Arrays) -> list[float]:
         """Run the program, and return the seconds that each launch took."""
