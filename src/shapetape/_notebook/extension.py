@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from IPython.core.error import InputRejected, UsageError
 
+from shapetape._analysis.cells import Source, as_modules
 from shapetape._notebook.checker import Checker, CheckerStopped
-from shapetape._notebook.modules import Source, as_modules
 from shapetape._shapes import Dim
 
 _MODES = ("block", "warn", "off")

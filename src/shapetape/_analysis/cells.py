@@ -10,11 +10,11 @@ import copy
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shapetape._notebook.names import FUNCTIONS, bindings, read_names
+from shapetape._analysis.names import FUNCTIONS, bindings, read_names
 
 _numbers = itertools.count(1)
 
@@ -46,11 +46,15 @@ class Module:
         return nearest and nearest[1]
 
 
-def as_modules(cell: ast.Module, known: Mapping[str, Source]) -> tuple[list[Module], dict[str, Source]]:
-    """The modules for a cell, and the sources of the names that it binds."""
+def as_modules(
+    cell: ast.Module, known: Mapping[str, Source], rebound: Collection[str] = ()
+) -> tuple[list[Module], dict[str, Source]]:
+    """The modules for a cell, and the sources of the names that it binds. Other cells change `rebound`."""
     bound: dict[str, Source] = {}
     modules = []
     statements = [s for statement in copy.deepcopy(cell.body) for s in _simplified(statement, known)]
+    for statement in statements:
+        hide_from_functions(statement, rebound)
     for run in _runs(statements):
         modules.append(_module(run, {**known, **bound}, bound))
     return modules, bound
@@ -121,7 +125,7 @@ def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict
     for statement in statements:
         if isinstance(statement, ast.ClassDef) and all(map(_does_nothing, statement.body)):
             bound[statement.name] = Source(name, statement.name, ast.dump(statement))
-        _hide_from_functions(statement, changing)
+        hide_from_functions(statement, changing)
     tree = ast.Module([*_generated(before), *statements, *_generated(after)], [])
     return Module(name, tree, ast.unparse(tree))
 
@@ -130,7 +134,7 @@ def _does_nothing(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant)
 
 
-def _hide_from_functions(statement: ast.stmt, changing: set[str]) -> None:
+def hide_from_functions(statement: ast.stmt, changing: Collection[str]) -> None:
     """Which value of a changing global a function sees depends on when it is called, so it is unknown."""
     for node in ast.walk(statement):
         if isinstance(node, (*FUNCTIONS, ast.Lambda)):
@@ -138,7 +142,7 @@ def _hide_from_functions(statement: ast.stmt, changing: set[str]) -> None:
             local = {n.arg for n in inside if isinstance(n, ast.arg)}
             local |= {n.id for n in inside if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
             for name in inside:
-                if isinstance(name, ast.Name) and name.id in changing - local:
+                if isinstance(name, ast.Name) and name.id in changing and name.id not in local:
                     name.id = "_unknown_"
 
 

@@ -1,0 +1,135 @@
+"""One run of mypy on modules that are given as text.
+
+mypy never reads the user's folders or configuration. Only the libraries are cached, so a run costs a fraction
+of a second and its result depends on nothing but its input.
+"""
+
+import gc
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from mypy import build
+from mypy.errors import CompileError
+from mypy.fscache import FileSystemCache
+from mypy.modulefinder import BuildSource
+from mypy.options import Options
+from mypy.server.subexpr import get_subexpressions
+from mypy.types import TupleType, Type, get_proper_type
+
+from shapetape._analysis.imports import ANYTHING, parse
+from shapetape._analysis.report import Problem, Report, Shaped, span_in
+from shapetape._analysis.severity import severity_of
+from shapetape._shapes.wording import format_shape
+from shapetape.mypy_plugin._tensors import describe
+
+_PACKAGE = Path(__file__).parents[1]
+_NOWHERE = "/<shapetape>/"
+_LIBRARIES = ("shapetape", "numpy")
+_STANDARD = (*sys.stdlib_module_names, "_typeshed", "typing_extensions", "mypy_extensions")
+_DETAILS = {"OwnedTape": "on a tape", "Integer": "integers", "Boolean": "booleans"}
+
+
+def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:
+    """Check modules by name; a package's ends in `.__init__`. Any other import is of unknown type."""
+    # As mypy's own command does: deep expressions need the stack, and collecting often only costs time.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))
+    gc.set_threshold(200_000, 30, 30)
+    sources, unread = dict(sources), []
+    while True:
+        names = {f"{_NOWHERE}{name.replace('.', '/')}.py": name for name in sources}
+        try:
+            result = _build(names, sources)
+            break
+        except CompileError as error:
+            # One module that mypy refuses, say for `break` outside a loop, must not stop the others.
+            refusals = [p for p in _problems(error.messages, names, sources) if p.severity == "error"]
+            if not refusals:
+                raise
+            unread.append(refusals[-1]._replace(severity="unread"))
+            sources[refusals[-1].module] = ANYTHING
+    found = list(_problems(result.errors, names, sources))
+    wanted = {*shapes_in, *(problem.module for problem in found)}
+    shaped = {name: list(_shaped(result, name, sources[name])) for name in wanted}
+    trees = {name: parse(sources[name]) for name in {problem.module for problem in found}}
+    problems = [
+        problem._replace(severity=severity)
+        for problem in found
+        if (severity := severity_of(problem, trees[problem.module], shaped[problem.module]))
+    ]
+    return Report([*unread, *problems], [item for name in shapes_in for item in shaped[name]])
+
+
+def _build(names: Mapping[str, str], sources: Mapping[str, str]) -> build.BuildResult:
+    """The files in `names` do not exist, so mypy does not cache them, and whoever reads one gets its text."""
+    files = FileSystemCache()
+    files.read_cache.update({path: sources[name].encode() for path, name in names.items()})
+    given = [BuildSource(path, _plain(name), sources[name]) for path, name in names.items()]
+    # `alt_lib_path` keeps the working directory out of the search for imports.
+    return build.build(given, _options(), alt_lib_path=_NOWHERE, fscache=files)
+
+
+def _plain(name: str) -> str:
+    return name.removesuffix(".__init__")
+
+
+def _options() -> Options:
+    options = Options()
+    options.plugins = ["shapetape.mypy_plugin"]
+    options.config_file = os.devnull  # mypy loads plugins only if there is one.
+    options.allow_redefinition = options.check_untyped_defs = options.ignore_missing_imports = True
+    options.export_types = options.preserve_asts = options.show_absolute_path = True
+    options.output = "json"
+    options.native_parser = False  # Its columns are wrong after a character outside ASCII.
+    options.cache_dir = str(_cache_folder())
+    options.sqlite_cache = False  # Several processes share the cache, and files need no lock.
+    if not _PACKAGE.parent.name.endswith("-packages"):  # A checkout, however it got onto the path.
+        options.mypy_path = [str(_PACKAGE.parent)]
+    # Reading PyTorch or pandas would take minutes, and tell nothing about our shapes.
+    options.follow_imports, options.follow_imports_for_stubs = "skip", True
+    for name in (*_LIBRARIES, *_STANDARD):
+        options.per_module_options[f"{name}.*"] = {
+            "follow_imports": "silent",
+            "ignore_errors": True,
+            "preserve_asts": False,
+        }
+    return options
+
+
+def _cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shapetape")
+    environment = hashlib.sha256(os.fsencode(f"{sys.prefix}:{_PACKAGE}")).hexdigest()[:16]
+    return Path(os.environ.get("SHAPETAPE_CACHE_DIR") or usual, "mypy", environment)
+
+
+def _problems(messages: list[str], names: Mapping[str, str], sources: Mapping[str, str]) -> Iterator[Problem]:
+    for said in (json.loads(message) for message in messages if message.startswith("{")):
+        if name := names.get(said["file"]):
+            place = said["line"], said["column"], said.get("end_line"), said.get("end_column")
+            span = span_in(sources[name].split("\n"), *place)
+            yield Problem(name, span, said["severity"], said["message"], said["code"] or "")
+
+
+def _shaped(result: build.BuildResult, name: str, source: str) -> Iterator[Shaped]:
+    lines = source.split("\n")
+    for expression in get_subexpressions(result.files[_plain(name)]):
+        typ = get_proper_type(result.types.get(expression))
+        if typ is None or expression.end_line is None:
+            continue
+        shapes = list(map(shape_text, typ.items if isinstance(typ, TupleType) else [typ]))
+        if any(shapes):
+            place = expression.line, expression.column, expression.end_line, expression.end_column
+            is_tuple = isinstance(typ, TupleType)
+            words = () if is_tuple else re.findall(r"\w+", str(typ))
+            details = ", ".join(text for word, text in _DETAILS.items() if word in words)
+            yield Shaped(name, span_in(lines, *place), shapes, is_tuple, details)
+
+
+def shape_text(typ: Type) -> str | None:
+    """The shape of a tensor of this type, if its rank is known."""
+    tensor = describe(typ)
+    return format_shape(tensor.shape) if tensor and tensor.shape is not None else None

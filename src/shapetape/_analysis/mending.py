@@ -1,0 +1,49 @@
+"""Text that is nearly Python, made to parse with every line in its place."""
+
+import re
+from collections.abc import Callable
+
+from shapetape._analysis.imports import parse
+
+_ASSIGNMENT = r"(?P<indent>\s*)(?P<target>[\w.,\s]+=\s*(?!=))?"
+_MAGIC = re.compile(rf"{_ASSIGNMENT}(?:%time\s+(?P<timed>.+)|[%!?].*|[\w.*]+\?\??\s*)")
+_ANY_LINE = re.compile(rf"{_ASSIGNMENT}.*")
+_CELL_MAGIC = re.compile(r"\A(\s*)%%(\w+).*")
+_RUNS_AS_PYTHON = ("time", "timeit", "capture", "prun")
+_MOST_UNFINISHED_LINES = 3
+
+
+def without_magics(cell: str) -> str:
+    """A notebook cell as Python. What a magic assigns is unknown."""
+    if magic := _CELL_MAGIC.match(cell):
+        if magic[2] not in _RUNS_AS_PYTHON:
+            return ""
+        cell = magic[1] + cell[magic.end() :]
+    return _mended(cell, _MAGIC.fullmatch, cell.count("\n") + 1)
+
+
+def without_unfinished_lines(text: str) -> str:
+    """A file that is being typed in, as Python. What an unfinished line assigns is unknown."""
+    return _mended(text, _ANY_LINE.fullmatch, _MOST_UNFINISHED_LINES)
+
+
+def _mended(text: str, match: Callable[[str], re.Match[str] | None], most: int) -> str:
+    """Only lines that the parser refuses are replaced, since `% 2` may also continue an expression."""
+    lines = text.split("\n")
+    for _ in range(2 * most):
+        try:
+            parse("\n".join(lines))
+            return "\n".join(lines)
+        except SyntaxError as error:
+            number = min(error.lineno or 1, len(lines)) - 1
+        if not (found := match(lines[number])):
+            break
+        last = number
+        while lines[last].endswith("\\") and last + 1 < len(lines):
+            last += 1
+        value = (last == number and found.groupdict().get("timed")) or "_unknown_"
+        lines[number : last + 1] = [
+            f"{found['indent']}{found['target'] or ''}{value}",
+            *[""] * (last - number),
+        ]
+    return text

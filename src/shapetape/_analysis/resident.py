@@ -1,0 +1,84 @@
+"""mypy in a process that stays, so that it starts only once, and its settings and crashes stay apart.
+
+Each line to that process holds the arguments of `analyse` as JSON, and each line back its report.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Collection, Mapping
+from typing import IO
+
+from shapetape._analysis.report import Report
+
+# Checked first, in the background, so that the slow part is over by the time that someone waits for it.
+_WARM_UP = {"_warm_up": "import numpy, shapetape, shapetape.data, shapetape.nn, shapetape.optim"}
+
+
+class MypyStopped(Exception):
+    """mypy's process has ended. The next request goes to a new one."""
+
+
+class ResidentMypy:
+    """Starts the process, and passes requests to it one at a time."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def analyse(self, sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:
+        """What `engine.analyse` gives."""
+        self._ask(sources, shapes_in)
+        assert self._process.stdout is not None
+        while self._unanswered:  # An interrupted wait leaves its answer in the pipe.
+            line = self._process.stdout.readline()
+            if not line:
+                self._log.seek(0)
+                reason = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                self.close()
+                self._start()
+                raise MypyStopped(reason or "its process ended")
+            self._unanswered -= 1
+        return Report.from_json(json.loads(line))
+
+    def _start(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it.)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            start_new_session=True,  # Interrupting a cell must not reach it.
+        )
+        self.close = weakref.finalize(self, _stop, self._process, self._log)
+        self._unanswered = 0
+        self._ask(_WARM_UP, ())
+
+    def _ask(self, sources: Mapping[str, str], shapes_in: Collection[str]) -> None:
+        self._unanswered += 1
+        # If the process has ended, reading its answer says so.
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps([dict(sources), list(shapes_in)]), file=self._process.stdin, flush=True)
+
+
+def _stop(process: subprocess.Popen[str], log: IO[bytes]) -> None:
+    process.kill()
+    process.communicate()
+    log.close()
+
+
+def _serve() -> None:
+    from shapetape._analysis.engine import analyse
+
+    answers, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        print(json.dumps(analyse(*json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

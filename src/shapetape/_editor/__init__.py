@@ -1,0 +1,1 @@
+"""The language server, which shows errors and shapes in an editor."""

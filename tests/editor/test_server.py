@@ -1,0 +1,70 @@
+"""A real client talks to one server, in a process of its own. Each test edits files of its own."""
+
+import asyncio
+import contextlib
+
+import pytest
+from lsprotocol import types
+
+from tests.support.editor import editing
+
+START = "import shapetape as st\nclass Batch(st.Dim): ...\nx = st.ones(Batch(2), 8)\n"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("my project")
+
+
+@pytest.fixture(scope="module")
+def session(folder):
+    with asyncio.Runner() as runner:
+        stack = contextlib.AsyncExitStack()
+        editor = runner.run(stack.enter_async_context(editing(folder)))
+        yield editor, lambda request: runner.run(asyncio.wait_for(request, 300))
+        runner.run(stack.aclose())
+
+
+def test_hints_and_errors_follow_unsaved_edits(session, folder):
+    (editor, wait), uri = session, (folder / "a.py").as_uri()
+    editor.type(uri, START + "y = x @ st.ones(8, 3)\nopen('ran', 'w')")
+    assert wait(editor.hints(uri)) == {(2, 24): "(Batch, 8)", (3, 21): "(Batch, 3)"}
+    assert not editor.diagnostics[uri]
+    for width in range(4, 8):
+        editor.type(uri, START + f"y = x @ st.ones({width}, 3)")
+    wait(editor.hints(uri))
+    [error] = editor.diagnostics[uri]
+    assert error.message == "matmul: inner dimensions differ: (Batch, 8) @ (7, 3)"
+    assert str(error.range) == "3:4-3:21"
+    editor.text_document_did_close(types.DidCloseTextDocumentParams(types.TextDocumentIdentifier(uri)))
+    assert wait(editor.hints(uri)) == {}
+    assert not editor.diagnostics[uri]
+    assert not (folder / "ran").exists()
+
+
+def test_hover_counts_in_utf16(session):
+    (editor, wait), uri = session, "untitled:Untitled-1"
+    editor.type(uri, START.replace("\n", "\r\n") + "s = '😀é'; x = x.trace().sum(axis=1)\r\n")
+    assert wait(editor.hints(uri))[3, 36] == "(Batch,)"
+    assert wait(editor.hover(uri, 3, 11)).startswith("(Batch,)")
+    assert wait(editor.hover(uri, 3, 15)) == "(Batch, 8)"
+    assert wait(editor.hover(uri, 3, 19)) == "(Batch, 8), on a tape"
+    assert wait(editor.hover(uri, 3, 0)) is wait(editor.hover(uri, 99, 0)) is None
+
+
+def test_an_unfinished_line_leaves_the_other_hints(session, folder):
+    (editor, wait), uri = session, (folder / "b.py").as_uri()
+    editor.type(uri, START + "x = x.reshape(4,\nx + st.ones(4, 4)\nz = st.ones(5)\n")
+    assert list(wait(editor.hints(uri)).values()) == ["(Batch, 8)", "(5,)"]
+    assert not editor.diagnostics[uri]
+
+
+def test_an_edit_reaches_the_files_that_import_it(session, folder):
+    (editor, wait), model, train = session, (folder / "model.py").as_uri(), (folder / "train.py").as_uri()
+    layer = "from shapetape import nn\nnet = nn.Linear(8, {})"
+    (folder / "model.py").write_text(layer.format(3))
+    editor.type(train, START + "from model import net\ny = net(x)")
+    assert wait(editor.hints(train))[4, 10] == "(Batch, 3)"
+    editor.type(model, layer.format(5))
+    assert wait(editor.hints(train))[4, 10] == "(Batch, 5)"
+    assert editor.refreshes
