@@ -34,20 +34,27 @@ def test_a_kill_leaves_the_old_file(tmp_path, suffix):
     assert st.load(path).tolist() == [1, 1]
 
 
-@FORMATS
-def test_a_write_that_runs_out_of_room_leaves_only_the_old_file(tmp_path, suffix):
+@pytest.mark.parametrize("side", [4, 200])
+@pytest.mark.parametrize(
+    "suffix",
+    [".safetensors", ".npy", ".npz", ".bin", ".png", ".jpg", ".tiff", ".webp", ".bmp", ".ppm", ".pgm"],
+)
+def test_a_disk_that_fills_at_any_byte_leaves_only_the_old_file(tmp_path, suffix, side):
     path = tmp_path / f"x{suffix}"
-    st.ones(2).save(path)
-    x = st.from_dlpack(np.zeros(2_000_000, np.float32))
+    x = st.randint(np.random.default_rng(0), 0, 256, 1 if suffix == ".pgm" else 3, side, side, dtype="uint8")
+    x.save(path)
+    size = path.stat().st_size
+    path.write_bytes(b"the old file")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4_000_000, limits[1]))
-    try:
-        with pytest.raises(OSError, match=path.name) as failure:
-            x.save(path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert failure.value.errno in (errno.EFBIG, None)
-    assert st.load(path).tolist() == [1, 1] and list(tmp_path.iterdir()) == [path]
+    for room in (0, 1, size // 2, size - 10, size - 1):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(OSError, match=path.name) as failure:
+                x.save(path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert failure.value.errno == errno.EFBIG
+        assert path.read_bytes() == b"the old file" and list(tmp_path.iterdir()) == [path]
 
 
 @FORMATS

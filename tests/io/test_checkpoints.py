@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 from safetensors import numpy as safetensors
+from safetensors import safe_open
 
 import shapetape as st
 from shapetape import data, nn, optim
@@ -98,6 +101,32 @@ def test_loose_tensors_generators_and_plain_values(path, bits):
     values = st.load_checkpoint(path, weights=weights, rng=other)
     assert values.pop("best").tolist() == [0, 1] and values == plain
     assert weights[0].tolist() == [1, 1] and other.random() == rng.random()
+
+
+def test_plain_values_come_back_with_their_keys_and_types(path):
+    class History:
+        def __init__(self, state):
+            self.state = state
+
+        def state_dict(self):
+            return self.state
+
+        def load_state_dict(self, state):
+            self.state = state
+
+    values = {
+        "losses": {1: 0.5, "1": [(2, 3)], None: (), 2.5: {False: float("nan")}, (1, "a"): {4}},
+        "betas": (0.9, 0.999),
+        "like_our_own": {"type": "tuple", "items": [(1,)]},
+        "huge": 2**80,
+    }
+    st.save_checkpoint(path, **values, history=History({"best": {3: (1, 2)}}), labels={np.int64(7): "cat"})
+    history = History({"best": {}})
+    assert repr(st.load_checkpoint(path, history=history)) == repr(values | {"labels": {7: "cat"}})
+    assert history.state == {"best": {3: (1, 2)}}
+    with safe_open(path, "numpy") as file:
+        record = json.loads(file.metadata()["shapetape"])
+    assert record["version"] == 1 and record["checkpoint"]["values"]["betas"] == [0.9, 0.999]
 
 
 def test_what_is_refused(path):

@@ -177,6 +177,36 @@ def test_a_changed_byte_gives_a_tensor_or_a_refusal(tmp_path, suffix):
     assert refusals > len(whole) // 2
 
 
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"version": 1}, "pickled"),
+        (["a"], "cannot hold"),
+        (np.zeros(2, "f4,i4"), "table"),
+        (None, "not an .npy"),
+    ],
+)
+def test_an_array_loads_from_beside_a_member_that_is_none(tmp_path, other, cause):
+    path = tmp_path / "x.npz"
+    np.savez(path, sizes=np.arange(3), **({} if other is None else {"about": other}))
+    if other is None:
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("about", "Some notes")
+    assert st.load(path, "sizes").tolist() == st.Index1D.load(path, "sizes").tolist() == [0, 1, 2]
+    for name in (None, "about"):
+        with pytest.raises(ValueError, match=f"x.npz, member 'about': .*{cause}"):
+            st.load(path, name)
+
+
+def test_only_a_parameters_name_in_the_metadata_is_a_tied_weight(tmp_path):
+    path = tmp_path / "x.safetensors"
+    metadata = {"best": "w", "run.monitor": "embed.weight", "head.weight": "embed.weight"}
+    safetensors.save_file({"w": np.ones(2), "embed.weight": np.zeros(2)}, path, metadata)
+    assert sorted(st.load(path)) == ["embed.weight", "head.weight", "w"]
+    with pytest.raises(ValueError, match="no tensor is called 'best'"):
+        st.load(path, "best")
+
+
 def test_a_header_that_claims_terabytes_takes_no_memory(tmp_path):
     with (tmp_path / "x.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(

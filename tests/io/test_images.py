@@ -86,6 +86,36 @@ def test_png_keeps_sixteen_bits(tmp_path, channels):
     assert x.dtype == "int32" and x.tolist() == planes(DEEP[..., :channels])
 
 
+@pytest.mark.parametrize("maximum", [1, 15, 255, 1023, 4095, 65535])
+@pytest.mark.parametrize("magic", [2, 3, 5, 6])
+def test_pgm_and_ppm_keep_their_values_whatever_their_maximum(tmp_path, magic, maximum):
+    pixels = DEEP[..., : 3 if magic in (3, 6) else 1] & maximum
+    text = ("# a comment\r\n" + " ".join(map(str, pixels.flat))).encode()
+    raster = text if magic < 4 else pixels.astype(">u2" if maximum > 255 else "u1").tobytes()
+    (tmp_path / "x.pgm").write_bytes(b"P%d\n# camera\n5 4\n%d\n" % (magic, maximum) + raster)
+    x = st.load(tmp_path / "x.pgm")
+    assert x.dtype == ("int32" if maximum > 255 else "uint8") and x.tolist() == planes(pixels)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"), [(".png", {"transparency": 0}), (".gif", {}), (".bmp", {}), (".tif", {})]
+)
+@pytest.mark.parametrize("colours", [[0, 0, 0, 128, 0, 0, 0, 128, 0], [0, 0, 0, 255, 255, 255]])
+def test_a_palette_image_gives_its_indices_if_asked(tmp_path, suffix, options, colours):
+    labels, path = PIXELS[..., 0] % (len(colours) // 3), tmp_path / f"labels{suffix}"
+    image = Image.fromarray(labels)
+    image.putpalette(colours)
+    (image.convert("1") if suffix == ".bmp" and len(colours) == 6 else image).save(path, **options)
+    assert st.load(path, palette=False).tolist() == planes(labels)
+    assert st.Index3D.load(path, palette=False).dtype == "uint8"
+    assert st.load(path)[0].max() == max(colours)
+
+
+def test_an_image_without_a_palette_loads_as_ever(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "x.png")
+    assert st.load(tmp_path / "x.png", palette=False).tolist() == planes(PIXELS)
+
+
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("deflate", [False, True])
 def test_tiff_keeps_sixteen_bits(tmp_path, order, deflate):
@@ -132,8 +162,18 @@ def test_images_that_cannot_be_loaded(tmp_path):
     (tmp_path / "b.png").write_bytes(deep_png(DEEP)[:-60])
     (tmp_path / "c.png").write_bytes(deep_png(DEEP, claimed=(10**5, 10**5)))
     (tmp_path / "d.png").write_bytes(b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n")
-    (tmp_path / "e.ppm").write_bytes(b"P6 1 1 65535 " + bytes(6))
-    causes = ["several frames", "truncated", "exceeds limit", "not an image", "16-bit"]
+    (tmp_path / "e.ppm").write_bytes(b"P6 1 1 65535 " + bytes(5))
+    (tmp_path / "f.pgm").write_bytes(b"P5 1 1 15 \x10")
+    (tmp_path / "g.pgm").write_bytes(b"P2 2 1 15 3 -1")
+    causes = [
+        "several frames",
+        "truncated",
+        "exceeds limit",
+        "not an image",
+        "truncated",
+        "0 to 15",
+        "0 to 15",
+    ]
     for path, cause in zip(sorted(tmp_path.iterdir()), causes):
         with pytest.raises(ValueError, match=f"{path.name}.*{cause}"):
             st.load(path)

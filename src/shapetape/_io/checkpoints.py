@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from shapetape._devices import CPU
 from shapetape._io.files import tensor_of
 from shapetape._io.formats import opened, write
 from shapetape._io.matching import Match, commit, part_of, refusal
+from shapetape._io.plain_values import plain
 from shapetape._io.stored import Contents, StrPath
 from shapetape._tensor.conversion import exact_tensor
 from shapetape._tensor.updates import snapshot_of
@@ -31,7 +31,7 @@ def save_checkpoint(path: StrPath, /, **parts: Any) -> None:
     """Write all that a run needs to resume bit for bit, as one .safetensors file, atomically.
 
     A part is anything with `state_dict()`, such as a model, an optimiser, a schedule or a loader; or a NumPy
-    generator; or tensors, alone or in a list or dict; or a value that JSON can hold, such as the epoch.
+    generator; or tensors, alone or in a list or dict; or a plain value, such as the epoch.
     The generator of `st.seed` is always included.
     """
     # Between two steps of any other thread, so that the model and its optimiser agree.
@@ -63,14 +63,15 @@ def snapshot(operation: str, parts: Mapping[str, Any]) -> tuple[dict[str, Value]
             raise ValueError(f"{operation}: the name of a part cannot hold a dot: {name!r}")
         state = _state(exact_tensor(operation, part) if isinstance(part, np.ndarray) else part)
         if state is None:
-            record["values"][name] = _as_json(operation, name, part)
+            record["values"][name] = plain(f"{operation}: {name}", part)
             continue
         rest = record["parts"][name] = {}
         for key, item in state.items():
             if isinstance(item, Value):
                 tensors[_joined(name, key)] = item
             else:
-                rest[key] = _as_json(operation, _joined(name, key), item)
+                held = item.bit_generator.state if isinstance(item, np.random.Generator) else item
+                rest[key] = plain(f"{operation}: {_joined(name, key)}", held)
     return snapshot_of(tensors), record
 
 
@@ -163,17 +164,3 @@ def _put(operation: str, part: Any, state: dict[str, Any]) -> None:
 
 def _joined(name: str, key: str) -> str:
     return f"{name}.{key}" if key else name
-
-
-def _as_json(operation: str, name: str, value: Any) -> Any:
-    def simpler(item: Any) -> Any:
-        if item is value and isinstance(item, np.random.Generator):
-            return item.bit_generator.state
-        if isinstance(item, (np.ndarray, np.generic)):
-            return item.tolist()
-        raise TypeError(
-            f"{operation}: {name} holds a {type(item).__name__}, which has no state_dict() "
-            "and is no plain value; give tensors and generators a keyword of their own"
-        )
-
-    return json.loads(json.dumps(value, default=simpler))

@@ -39,14 +39,15 @@ def save(tensors: Value | Mapping[str, Any], path: StrPath) -> None:
     write({name: exact_tensor(f"save: {name!r}", x) for name, x in named.items()}, Path(path))
 
 
-def load(path: StrPath, name: str | None = None, *, device: str | None = None) -> Any:
+def load(path: StrPath, name: str | None = None, *, device: str | None = None, palette: bool = True) -> Any:
     """The tensor in a file, or a dict of them if they have names; `name` reads just that one.
 
     The extension tells the format: .safetensors, .npy, .npz, .bin (EDDL's), IDX (MNIST's, gzipped or not)
     or an image, which comes channels first. Every value is kept as it is, and so float64 stays float64.
+    With `palette=False`, an image with a palette gives its indices, such as class labels, not their colours.
     """
     target = parse_device(device)
-    with opened(Path(path)) as contents:
+    with opened(Path(path), palette) as contents:
         if name is not None or list(contents.tensors) == [ONLY]:
             return tensor_of(_choose(contents, path, name), target)
         tensors = {key: tensor_of(stored, target) for key, stored in contents.tensors.items()}
@@ -54,11 +55,16 @@ def load(path: StrPath, name: str | None = None, *, device: str | None = None) -
 
 
 def load_typed(
-    declaration: Declaration, path: StrPath, name: str | None, dtype: DTypeLike | None, device: str | None
+    declaration: Declaration,
+    path: StrPath,
+    name: str | None,
+    dtype: DTypeLike | None,
+    device: str | None,
+    palette: bool,
 ) -> Any:
     """One tensor of a file, checked against a type and given its axis names."""
     operation, kind, target = f"load {path}", declaration.fixed_kind, parse_device(device)
-    with opened(Path(path)) as contents:
+    with opened(Path(path), palette) as contents:
         stored = _choose(contents, path, name)
         shape = declaration.match_shape(
             operation, "the file", comparable_shape(stored, declaration.forms(len(stored.names or ()))), {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -42,12 +43,12 @@ _KNOWN = ".safetensors, .npy, .npz, .bin, or an image's (.png, .jpg, .tiff, .web
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Contents]:
+def opened(path: Path, palette: bool = True) -> Iterator[Contents]:
     """What the file holds. Its tensors read as row-major arrays of a supported dtype, inside the block."""
     with contextlib.ExitStack() as files:
         with blamed(path):
             sharded = path.name.lower().endswith(_SHARD_INDEX)
-            contents = _open_shards(path, files) if sharded else _open(path, files)
+            contents = _open_shards(path, files) if sharded else _open(path, files, palette)
         yield contents
 
 
@@ -80,8 +81,10 @@ def write(tensors: Mapping[str, Value], path: Path, checkpoint: Mapping[str, Any
         raise ValueError(f"cannot save {path}: {error}") from None
 
 
-def _open(path: Path, files: contextlib.ExitStack) -> Contents:
+def _open(path: Path, files: contextlib.ExitStack, palette: bool = True) -> Contents:
     read = _reader(path)
+    if read is images.read_image:
+        read = functools.partial(images.read_image, palette=palette)
     file = files.enter_context(path.open("rb"))
     start = file.peek(32)
     if not start:
@@ -89,7 +92,11 @@ def _open(path: Path, files: contextlib.ExitStack) -> Contents:
     if start.startswith(b"version https://git-lfs"):
         raise ValueError("it is only a Git LFS pointer; fetch the file with `git lfs pull`")
     contents = read(file)
-    tensors = {name: _supported(path, stored) for name, stored in contents.tensors.items()}
+    is_alone = list(contents.tensors) == [ONLY]
+    tensors = {
+        name: _supported(path, None if is_alone else name, stored)
+        for name, stored in contents.tensors.items()
+    }
     return dataclasses.replace(contents, tensors=tensors)
 
 
@@ -126,9 +133,9 @@ def _open_shards(index: Path, files: contextlib.ExitStack) -> Contents:
     return Contents({name: shards[shard][name] for name, shard in homes.items()})
 
 
-def _supported(path: Path, stored: Stored) -> Stored:
+def _supported(path: Path, name: str | None, stored: Stored) -> Stored:
     def read() -> np.ndarray:
-        with blamed(path):
+        with blamed(path, name):
             check_rank(len(stored.shape))
             array = stored.read()
             if array.dtype.kind == "b":

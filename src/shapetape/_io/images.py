@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import re
 import sys
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shapetape._devices.dtypes import is_real
-from shapetape._io.stored import Contents, alone
+from shapetape._io.stored import Contents, alone, bytes_left, read_array
 
 # Pillow's name for each extension. It may use no other decoder: some of those start other programs.
 FORMATS = {
@@ -38,15 +40,24 @@ _BITS_PER_SAMPLE, _PLANAR_CONFIGURATION = 258, 284
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def read_image(file: BufferedReader) -> Contents:
-    """Upright pixels: one channel for grey, three for colour, and one more for transparency."""
+def read_image(file: BufferedReader, palette: bool = True) -> Contents:
+    """Upright pixels: one channel for grey, three for colour, and one more for transparency.
+
+    Without `palette`, an image that has one gives its indices.
+    """
     pillow = _pillow()
     try:
         image = _open(file)
         # A camera's JPEG may carry a preview or a depth map as further frames.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError("it has several frames; choose one with Pillow and pass it to st.tensor")
-        pixels = _deep_colour(file) if _has_deep_colour(image) else _pixels(image)
+        if not palette and (image.mode in ("P", "PA") or (image.format, image.mode) == ("BMP", "1")):
+            # Pillow drops a palette of just black and white.
+            pixels = _pixels(image, convert=False).astype(np.uint8)
+        elif image.format == "PPM" and image.mode in ("L", "I", "RGB") and image.tile[0].codec_name != "raw":
+            pixels = _netpbm_samples(file, image)
+        else:
+            pixels = _deep_colour(file) if _has_deep_colour(image) else _pixels(image)
     except pillow.UnidentifiedImageError:
         raise ValueError("it is damaged, or is not an image") from None
     except (pillow.DecompressionBombError, SyntaxError) as error:
@@ -69,7 +80,10 @@ def write_image(array: np.ndarray, draft: Path, format: str) -> None:
     if mode not in modes:
         raise ValueError(f"{format} would not keep an image of mode {mode}; save it as .png")
     pixels = np.ascontiguousarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-    _pillow().fromarray(pixels).save(draft, format, **options)
+    # Given a real file, Pillow's encoders take a write that the disk cut short for a whole one.
+    encoded = BytesIO()
+    _pillow().fromarray(pixels).save(encoded, format, **options)
+    draft.write_bytes(encoded.getbuffer())
 
 
 def _for_writing(planes: np.ndarray, floats: bool) -> tuple[str, np.ndarray]:
@@ -113,6 +127,24 @@ def _pixels(image: Any, convert: bool = True) -> np.ndarray:
     return np.atleast_3d(np.asarray(image))
 
 
+def _netpbm_samples(file: BufferedReader, image: Any) -> np.ndarray:
+    """The numbers in a PGM or PPM file, which Pillow would stretch from their stated maximum to its own."""
+    tile, shape = image.tile[0], (image.height, image.width, len(image.getbands()))
+    maximum, count = tile.args[1], math.prod(shape)
+    dtype = np.dtype(">u2" if maximum > 255 else "u1")
+    file.seek(tile.offset)
+    if tile.codec_name == "ppm_plain":
+        words = re.sub(rb"#[^\r\n]*", b"", file.read()).split()[:count]
+        samples = np.array([int(word) if word.isdigit() else math.inf for word in words])
+    else:
+        samples = read_array(file, (min(count, bytes_left(file) // dtype.itemsize),), dtype)
+    if samples.size < count:
+        raise ValueError(f"it is truncated: it has {samples.size} of its {count} samples")
+    if samples.max() > maximum:
+        raise ValueError(f"its samples must be whole numbers from 0 to {maximum}, as its header says")
+    return samples.astype(dtype).reshape(shape)
+
+
 def _raw_mode(tile: Any) -> str:
     """How the bytes of one tile of an image are laid out."""
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
@@ -125,11 +157,10 @@ def _has_deep_colour(image: Any) -> bool:
     tile = image.tile[0]
     if image.format == "PNG":
         return ";16" in _raw_mode(tile)
-    if image.format == "TIFF":
-        deep = max(image.tag_v2.get(_BITS_PER_SAMPLE, (1,))) > 8
-        plain = _raw_mode(tile).startswith(("RGB;", "RGBA;")) and image.tag_v2.get(_PLANAR_CONFIGURATION) != 2
-    else:
-        deep, plain = tile.codec_name.startswith("ppm") and image.mode == "RGB" and tile.args[1] > 255, False
+    if image.format != "TIFF":
+        return False
+    deep = max(image.tag_v2.get(_BITS_PER_SAMPLE, (1,))) > 8
+    plain = _raw_mode(tile).startswith(("RGB;", "RGBA;")) and image.tag_v2.get(_PLANAR_CONFIGURATION) != 2
     if deep and not plain:
         raise ValueError("Pillow would cut this layout of 16-bit colour to 8 bits; convert it to PNG")
     return bool(deep)

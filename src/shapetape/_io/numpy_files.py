@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Callable, Mapping
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,6 +19,7 @@ from shapetape._io.stored import (
     Contents,
     Stored,
     alone,
+    blamed,
     bytes_left,
     check_length,
     inflate_array,
@@ -28,23 +30,26 @@ from shapetape._io.stored import (
 def read_npy(file: BufferedReader) -> Contents:
     """The one array of an .npy file."""
     shape, by_columns, dtype = _header(file)
+    _check_elements(dtype)
     check_length(shape, dtype, bytes_left(file))
     return alone(_elements(read_array, file, shape, by_columns, dtype))
 
 
 def read_npz(file: BufferedReader) -> Contents:
-    """The arrays of an .npz file, compressed or not."""
-    tensors = {}
+    """The arrays of an .npz file, compressed or not. A member that is no array fails only if it is read."""
+    tensors: dict[str, Stored] = {}
     try:
         archive = zipfile.ZipFile(file)
         for member in archive.infolist():
-            if not member.filename.endswith(".npy"):
-                raise ValueError(f"its member {member.filename!r} is not an .npy array")
-            with archive.open(member) as stream:
+            name = member.filename.removesuffix(".npy")
+            if name == member.filename:
+                tensors.setdefault(name, Stored((), _refuse_member))
+                continue
+            with blamed(Path(file.name), name), archive.open(member) as stream:
                 shape, _, dtype = _header(stream)
-                check_length(shape, dtype, member.file_size - stream.tell())
-            read = functools.partial(_read_member, archive, member)
-            tensors[member.filename.removesuffix(".npy")] = Stored(shape, read)
+                if not dtype.hasobject:
+                    check_length(shape, dtype, member.file_size - stream.tell())
+            tensors[name] = Stored(shape, functools.partial(_read_member, archive, member))
     except zipfile.BadZipFile as error:
         raise ValueError(f"it is truncated, or is not an .npz archive ({error})") from None
     except RuntimeError as error:  # An encrypted member, or an unknown compression.
@@ -55,7 +60,8 @@ def read_npz(file: BufferedReader) -> Contents:
 def write_npy(array: np.ndarray, draft: Path) -> None:
     """Write one array."""
     with draft.open("wb") as file:
-        np.save(file, array, allow_pickle=False)
+        # Given a real file, NumPy writes through C's buffer, and misses an error when that is flushed.
+        npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def write_npz(arrays: Mapping[str, np.ndarray], draft: Path) -> None:
@@ -68,26 +74,33 @@ def write_npz(arrays: Mapping[str, np.ndarray], draft: Path) -> None:
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     with archive.open(member) as stream:
-        return _elements(inflate_array, stream, *_header(stream))
+        shape, by_columns, dtype = _header(stream)
+        _check_elements(dtype)
+        return _elements(inflate_array, stream, shape, by_columns, dtype)
+
+
+def _refuse_member() -> NoReturn:
+    raise ValueError("it is not an .npy array")
 
 
 def _header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
     major, _ = npy.read_magic(stream)
     try:
-        header = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
+        return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
     except (SyntaxError, TypeError, tokenize.TokenError) as error:
         raise ValueError(f"its header is damaged ({error})") from None
-    dtype = header[2]
+
+
+def _check_elements(dtype: np.dtype) -> None:
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which can run code; save plain numeric arrays")
     if dtype.names:
         raise ValueError("it holds a table with named columns; use st.tensor(numpy.load(path))")
-    return header
+    if kind_letter(dtype) not in "biuf":
+        raise ValueError(f"a tensor cannot hold elements of {dtype}")
 
 
 def _elements(
     read: Callable[..., np.ndarray], stream: Any, shape: tuple[int, ...], by_columns: bool, dtype: np.dtype
 ) -> np.ndarray:
-    if kind_letter(dtype) not in "biuf":
-        raise ValueError(f"a tensor cannot hold elements of {dtype}")
     return read(stream, shape[::-1], dtype).T if by_columns else read(stream, shape, dtype)

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.value import Notes, Value
+from shapetape._io import plain_values
 from shapetape._io.axis_names import names_of
 from shapetape._io.stored import Contents, Stored, read_array, read_header
 from shapetape._tensor.types.parameter import Parameter
@@ -54,13 +55,12 @@ def read_safetensors(file: BufferedReader) -> Contents:
             name: _stored(file, 8 + length, name, entry, ours.get("tensors", {}).get(name, {}))
             for name, entry in header.items()
         }
-        # PyTorch's `save_model` notes its tied weights directly in the metadata.
-        theirs = {name: kept for name, kept in metadata.items() if kept in tensors and name != "format"}
+        theirs = {name: kept for name, kept in metadata.items() if kept in tensors and _is_tie(name, kept)}
         ties = {name: kept for name, kept in ours.get("ties", theirs).items() if name not in tensors}
         if not set(ties.values()) <= set(tensors):
             raise TypeError("a tied weight is absent")
         checkpoint = ours.get("checkpoint")
-        return Contents(tensors, ties, checkpoint and _checked_checkpoint(checkpoint))
+        return Contents(tensors, ties, checkpoint and plain_values.decoded(checkpoint))
     except (AttributeError, KeyError, TypeError, RecursionError, json.JSONDecodeError) as error:
         raise ValueError(f"its {_OUR_KEY} metadata is damaged ({error})") from None
 
@@ -85,7 +85,8 @@ def write_safetensors(
         and (kept := first.setdefault(id(tensor), name)) != name
     }
     labels = {name: found for name, x in tensors.items() if name not in ties and (found := _labels(x))}
-    ours = {"version": FORMAT_VERSION, "tensors": labels, "ties": ties, "checkpoint": checkpoint}
+    record = checkpoint and plain_values.encoded(checkpoint)
+    ours = {"version": FORMAT_VERSION, "tensors": labels, "ties": ties, "checkpoint": record}
     # The package writes an array's memory as it lies, whatever its strides.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items() if name not in ties}
     try:
@@ -115,11 +116,12 @@ def _our_record(metadata: Mapping[str, str]) -> Any:
     return record
 
 
-def _checked_checkpoint(record: Any) -> dict[str, Any]:
-    return {
-        "parts": {name: {**rest} for name, rest in record["parts"].items()},
-        "values": {**record["values"]},
-    }
+def _is_tie(name: str, kept: str) -> bool:
+    """Whether an entry of the metadata is how PyTorch's `save_model` notes a tied weight.
+
+    Nothing marks these off from a user's own entries, except that the key reads like a parameter's name.
+    """
+    return name.rpartition(".")[2] in ("weight", "bias", kept.rpartition(".")[2])
 
 
 def _stored(file: BufferedReader, start: int, name: str, entry: Any, labels: Any) -> Stored:
@@ -130,13 +132,13 @@ def _stored(file: BufferedReader, start: int, name: str, entry: Any, labels: Any
         isinstance(text, str) for text in (*notes.tags, *(x or "" for x in (*names, notes.description)))
     ):
         raise TypeError(f"the labels of {name!r} do not fit it")
-    read = functools.partial(_read, file, start + entry["data_offsets"][0], name, shape, entry["dtype"])
+    read = functools.partial(_read, file, start + entry["data_offsets"][0], shape, entry["dtype"])
     return Stored(shape, read, names, notes if any(notes) else None)
 
 
-def _read(file: BufferedReader, offset: int, name: str, shape: tuple[int, ...], code: str) -> np.ndarray:
+def _read(file: BufferedReader, offset: int, shape: tuple[int, ...], code: str) -> np.ndarray:
     if code not in _ELEMENTS:
-        raise ValueError(f"{name!r} has elements of type {code}, which a tensor cannot hold")
+        raise ValueError(f"a tensor cannot hold elements of type {code}")
     file.seek(offset)
     array = read_array(file, shape, np.dtype(_ELEMENTS[code]))
     if code != "BF16":

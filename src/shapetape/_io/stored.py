@@ -54,8 +54,8 @@ class BadFile(ValueError):
 
 
 @contextlib.contextmanager
-def blamed(path: Path) -> Iterator[None]:
-    """Turn whatever a decoder raises over bad contents into a `ValueError` that names the file."""
+def blamed(path: Path, member: str | None = None) -> Iterator[None]:
+    """Turn whatever a decoder raises over bad contents into a `ValueError` that names where they are."""
     try:
         yield
     except BadFile:
@@ -64,7 +64,8 @@ def blamed(path: Path) -> Iterator[None]:
         # The system's own errors pass, except for a seek to where a damaged offset points.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        raise BadFile(f"cannot load {path}: {error}") from None
+        place = path if member is None else f"{path}, member {member!r}"
+        raise BadFile(f"cannot load {place}: {error}") from None
 
 
 def bytes_needed(shape: tuple[int, ...], dtype: np.dtype) -> int:

@@ -120,15 +120,17 @@ class Ranked(Tensor):
         *,
         dtype: DTypeLike | None = None,
         device: str | None = None,
+        palette: bool = True,
     ) -> Any:
         """The tensor in a file, checked against this type. `name` picks one of several.
 
         It keeps the file's precision, and must be of this type's kind, unless `dtype` converts it.
+        `palette` is as in `st.load`.
         """
         from shapetape._io import load_typed
 
         cls._untaped_name()
-        return load_typed(cls._declaration, path, name, dtype, device)
+        return load_typed(cls._declaration, path, name, dtype, device, palette)
 
     @classmethod
     def zeros(cls, *sizes: Any, dtype: DTypeLike | None = None, device: str | None = None) -> Any:
