@@ -107,23 +107,6 @@ def test_a_bad_wrt_leaves_the_tape_usable():
     assert loss.backward()[x].tolist() == [1, 1]
 
 
-def test_a_value_computed_from_a_parameter_off_the_tape():
-    layer, x = nn.Linear(2, 2), st.ones(2).trace()
-    assert layer.state_dict()
-    off = layer.weight.transpose()
-    for meet in (
-        lambda: x @ off,
-        lambda: x @ off.clone(),
-        lambda: off.put_tape(x.tape),
-        lambda: x @ (off + 1),
-    ):
-        with pytest.raises(st.TapeError, match=r"weight.*put_tape.*detach"):
-            meet()
-    assert layer.weight not in (x @ off.detach()).sum().backward(keep=True)
-    assert off in (x @ off.trace()).sum().backward(keep=True)
-    assert layer.weight in (x @ layer.weight.put_tape(x.tape).transpose()).sum().backward()
-
-
 def test_a_lost_gradient_is_not_hidden_by_an_edit():
     w, buffer = nn.Parameter(st.ones(2)), st.zeros(2)
     buffer.copy_(w)

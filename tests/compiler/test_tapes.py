@@ -65,7 +65,7 @@ def test_an_argument_computed_off_the_tape_is_refused_as_in_eager():
     gradient = st.compile(lambda x, h: (x.trace() * h).sum().backward()[x])
     assert gradient(st.ones(2), st.ones(2)).tolist() == [1, 1]
     with pytest.raises(st.TapeError, match="off the tape"):
-        gradient(st.ones(2), w * 2)
+        gradient(st.ones(2), w * st.ones(2))
 
 
 def test_returned_gradients_are_keyed_by_each_calls_arguments():

@@ -99,10 +99,10 @@ def test_untaped_input_beside_taped_input_is_refused_by_name():
     model = Holder(body=Holder(positions=nn.Embedding(3, 2), start=nn.Parameter(st.zeros(1, 1, 2))))
     x, cell = st.ones(3, 2).trace(), nn.GRU(2, 2)
     with pytest.raises(st.TapeError, match=r"'body.positions.weight'.*put_tape"):
-        x + model.body.positions(st.arange(3))
+        x + model.body.positions(st.tensor([0, 1, 2]))
     with pytest.raises(st.TapeError, match=r"'body\.start'"):
-        cell(x.unsqueeze(0), model.body.start.broadcast_to(1, 3, 2))
-    y = x + model.body.positions(st.arange(3).put_tape(x.tape))
+        cell(x.unsqueeze(0), model.body.start + st.zeros(1, 3, 2))
+    y = x + model.body.positions(st.arange(3))
     grads = cell(y.unsqueeze(1), model.body.start)[0].sum().backward(wrt=model)
     assert all(grads[parameter].numpy().any() for parameter in model.parameters())
 

@@ -85,6 +85,16 @@ def check_parameters(case, device="cpu"):
         assert_equal([found[x] for x in reals(given)], expected, "float64")
 
 
+def check_parameters_alone(case, device="cpu"):
+    """Computed from parameters with no tape, the result joins one later and passes on its gradient."""
+    tensors = operands(case, device)
+    if len(reals(tensors)) == len(tensors):
+        given = [nn.Parameter(x) for x in tensors]
+        one = st.ones(dtype="float64", device=device).trace()
+        found = loss([y * one for y in reals(case.run(*given))]).backward()
+        assert_equal([found[x] for x in given], gradients(case, tensors), "float64")
+
+
 def check_names(case, device="cpu"):
     """Named axes keep their names, in the result and in gradients."""
 

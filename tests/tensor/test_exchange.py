@@ -40,8 +40,7 @@ def test_a_parameter_stays_one(duplicate, trainable):
     assert isinstance(twin, nn.Parameter) and twin.requires_grad is trainable and twin.no_decay
     twin.requires_grad = True
     assert w.requires_grad is trainable
-    with pytest.raises(st.TapeError, match="off the tape"):
-        st.ones(2).trace() * (twin * 2)
+    assert (st.ones(2).trace() * (twin * 2)).sum().backward()[twin].tolist() == [2, 2]
 
 
 @COPIES

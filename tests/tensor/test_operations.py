@@ -52,6 +52,7 @@ def test_derivatives(case):
     checks.check_derivatives(case)
     if not case.edits:
         checks.check_parameters(case)
+        checks.check_parameters_alone(case)
 
 
 @each([case for case in STATIC if case.inputs])

@@ -98,7 +98,7 @@ def test_a_result_carries_the_tape_of_its_input(transformed):
 
 def test_a_penalty_off_the_tape_is_not_lost_silently():
     critic = nn.Linear(3, 1)
-    slope = st.grad(lambda x: critic(x).sum())(st.ones(4, 3))
+    slope = st.grad(lambda x: critic(x).tanh().sum())(st.ones(4, 3))
     with pytest.raises(st.TapeError, match="off the tape"):
         st.ones(3).trace() + slope
 

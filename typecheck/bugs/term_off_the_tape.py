@@ -3,9 +3,8 @@
 import shapetape as st
 from shapetape import nn
 
-model = nn.Linear(2, 1, bias=False)
-loss = model(st.zeros(3, 2).trace()).sum()
+model, x, flipped = nn.Linear(2, 1, bias=False), st.zeros(3, 2), st.ones(3, 2)
+loss = model(x.trace()).sum()
 
-loss + model.weight.square().sum()  # raises: put_tape
-penalty = model.weight.put_tape(loss.tape).square().sum()
-assert (loss + penalty).backward()[model.weight].tolist() == (2 * model.weight.detach()).tolist()
+loss + model(flipped).sum()  # raises: call trace() or put_tape(x.tape) on that data
+assert (loss + model(flipped.trace()).sum()).backward()[model.weight].tolist() == [[3, 3]]

@@ -9,8 +9,9 @@ from shapetape._core.axes import Axes
 from shapetape._core.contents import as_value
 from shapetape._core.dispatch import payload
 from shapetape._core.errors import TapeError
+from shapetape._core.origins import Origin
 from shapetape._core.primitive import Operand, Primitive
-from shapetape._core.value import Origin, Value, new_value
+from shapetape._core.value import Value, new_value
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.arithmetic import add, cast, div, mul
 from shapetape._shapes import rules

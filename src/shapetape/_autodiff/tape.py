@@ -24,12 +24,13 @@ class GradientTape:
     2
     """
 
-    __slots__ = ("_merged_into", "_records")
+    __slots__ = ("_from_histories", "_merged_into", "_records")
 
     def __init__(self) -> None:
         # None once the tape is spent, or has handed its records to another.
         self._records: list[Record] | None = []
         self._merged_into: GradientTape | None = None
+        self._from_histories: set[int] = set()
 
     @property
     def spent(self) -> bool:
@@ -66,6 +67,10 @@ class GradientTape:
             )
         return records
 
+    def _joined(self, operation: str) -> set[int]:
+        self._live(operation)
+        return self._root()._from_histories
+
     def _merge(self, other: Any, operation: str) -> None:
         mine, theirs = self._live(operation), other._live(operation)
         if mine is theirs:
@@ -73,7 +78,11 @@ class GradientTape:
         # The shorter list moves, so that any sequence of merges takes near-linear time.
         longer, shorter = (self, other) if len(mine) >= len(theirs) else (other, self)
         longer, shorter = longer._root(), shorter._root()
-        longer._live(operation).extend(shorter._live(operation))
+        moving = shorter._live(operation)
+        if shared := longer._from_histories & shorter._from_histories:
+            moving = [record for record in moving if record[0] not in shared]
+        longer._live(operation).extend(moving)
+        longer._from_histories |= shorter._from_histories
         shorter._merged_into, shorter._records = longer, None
 
     def _backward(self, id: int, seed: Operand, wanted: Collection[int] | None, keep: bool) -> Gradients:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.dispatch import LEAKED, payload
 from shapetape._core.errors import CaptureError, TapeError
+from shapetape._core.origins import CONSTANT
 from shapetape._core.references import unshared
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import Array, transfer
+
+_Value = TypeVar("_Value", bound=Value)
 
 
 def adopt(array: Array, axes: Axes | None = None) -> Any:
@@ -26,11 +29,15 @@ def as_value(operand: Any) -> Any:
     """A tensor for what a rule returned, which may be a bare array or symbol."""
     if isinstance(operand, Value):
         return operand
-    return (
-        new_value(operand, axes_of(map(int, operand.shape)))
-        if isinstance(operand, SymbolicArray)
-        else adopt(operand)
-    )
+    if isinstance(operand, SymbolicArray):
+        return new_value(operand, axes_of(map(int, operand.shape)), None, CONSTANT)
+    return as_constant(adopt(operand))
+
+
+def as_constant(value: _Value) -> _Value:
+    """Mark a new tensor as made of numbers alone: what it and a parameter make can still join a tape."""
+    value._origin = CONSTANT
+    return value
 
 
 def draw(sample: Callable[[], np.ndarray], axes: Axes, dtype: np.dtype, device: str) -> Any:

@@ -10,9 +10,10 @@ import numpy as np
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
+from shapetape._core.origins import CONSTANT, SOURCE, Origin, derived, users_line
 from shapetape._core.turns import turns, wait_for
-from shapetape._core.value import Box, Origin, Recorder, Value, new_value
-from shapetape._devices.dtypes import is_real
+from shapetape._core.value import Box, Recorder, Value, new_value
+from shapetape._devices.dtypes import is_real, kind_letter
 
 if TYPE_CHECKING:
     from shapetape._core.primitive import Operand, Primitive
@@ -28,7 +29,10 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
 
     `axes` is the result's shape, with its names, as the operation's shape rule gave it.
     """
-    tape = origin = None
+    tape = None
+    # The origin with the highest priority among the untaped operands, and whether one of them is data.
+    origin: Origin | None = None
+    has_data = False
     on_host = trace_context.get() is None
     arrays: list[Operand] = []
     ids: list[int | None] = []
@@ -50,7 +54,9 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
                 tape = operand._tape
             elif operand._tape is not tape:
                 tape._merge(operand._tape, primitive.name)
-        elif operand._origin is not None and (origin is None or operand._origin.source):
+        elif operand._origin is None:
+            has_data = True
+        elif origin is None or operand._origin.priority > origin.priority:
             origin = operand._origin
 
     if turns:
@@ -58,15 +64,32 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
     result = primitive.run_on_host(arrays, params) if on_host and arrays else primitive.run(arrays, params)
     axes = axes or axes_of(result.shape)
     differentiable = is_real(result.dtype)
-    if tape is None:
-        return new_value(result, axes, None, origin.lost if origin and differentiable else None)
-    records = tape._live(primitive.name)
     value = new_value(result, axes, tape)
-    if differentiable:
-        if origin is not None:
-            refuse_lost(origin, primitive.name)
-        records.append((value._id, primitive, ids, arrays, params, result, axes))
+    if tape is not None:
+        records = tape._live(primitive.name)
+        if differentiable:
+            if origin is not None and origin.priority > SOURCE:
+                join(operands, tape, primitive.name)
+            records.append((value._id, primitive, ids, arrays, params, result, axes))
+    elif origin is None:
+        pass
+    elif origin is CONSTANT or not differentiable:
+        if not has_data and _is_constant(operands, differentiable):
+            value._origin = CONSTANT
+    elif has_data:
+        value._origin = origin.lost_at(users_line())
+    else:
+        record = (value._id, primitive, ids, arrays, params, result, axes)
+        value._origin = derived([x._origin for x in operands if isinstance(x, Value) and x._origin], record)
     return value
+
+
+def _is_constant(operands: Sequence[Operand], differentiable: bool) -> bool:
+    """Whether a result that is owed no gradient holds no data. Reals made of positions count as data."""
+    values = [x for x in operands if isinstance(x, Value)]
+    if differentiable:
+        return any(kind_letter(x._data.dtype) in "bf" for x in values)
+    return not any(x._origin and x._origin.is_lost for x in values)
 
 
 def _apply_in_level(
@@ -82,8 +105,7 @@ def _apply_in_level(
         )
     tape = shared_tape(values, primitive.name)
     if tape is not None and is_real(primitive.infer(*operands, **params).dtype):
-        for value in values:
-            refuse_lost(value._origin, primitive.name)
+        join(values, tape, primitive.name)
     # A level's rules compute with each operand on its own, so a weight must be on the tape itself.
     # The aliases are also snapshots, which later edits cannot reach.
     operands = [alias(x, tape) if isinstance(x, Value) else x for x in operands]
@@ -99,13 +121,11 @@ def shared_tape(values: Sequence[Value], operation: str) -> Recorder | None:
     return tapes[0] if tapes else None
 
 
-def refuse_lost(origin: Origin | None, operation: str) -> None:
-    """Raise if a value with this origin was computed off the tape from something owed a gradient."""
-    if origin is not None and origin.source is not None:
-        raise TapeError(
-            f"{operation}: an operand was computed from {origin.source.description} off the tape, so its "
-            "gradient would be lost; join the tape first with put_tape(x.tape), or detach() it on purpose"
-        )
+def join(operands: Sequence[Operand], tape: Recorder, operation: str) -> None:
+    """Put on `tape` what the untaped operands remember of parameters. Raise if one has lost a gradient."""
+    for x in operands:
+        if isinstance(x, Value) and x._tape is None and x._origin is not None:
+            x._origin.join(tape, operation)
 
 
 def payload(value: Value) -> Any:
@@ -131,7 +151,9 @@ def detached(value: Value) -> Any:
     data = payload(value)
     if isinstance(data, Box):
         data = detached(data.inner)._data if data.transparent else data.map(detached)
-    return new_value(data, value._axes, notes=value._notes)
+    origin = value._origin
+    is_constant = origin is not None and not origin.is_lost and value._tape is None
+    return new_value(data, value._axes, None, CONSTANT if is_constant else None, None, value._notes)
 
 
 def relabel(value: Value, axes: Axes) -> Any:
@@ -142,13 +164,11 @@ def relabel(value: Value, axes: Axes) -> Any:
 def on_one_tape(operation: str, *operands: Any) -> list[Any]:
     """The operands, all on the tape that any has. An operation made of several steps starts with this.
 
-    Otherwise a first step on a weight alone would go unrecorded, and its gradient would be lost.
+    Otherwise a first step on untaped operands alone would go unrecorded, and their gradients would be lost.
     """
     values = [x for x in operands if isinstance(x, Value)]
     tape = shared_tape(values, operation)
     if tape is None:
         return list(operands)
-    for value in values:
-        if value._tape is None:
-            refuse_lost(value._origin, operation)
+    join(values, tape, operation)
     return [alias(x, tape) if isinstance(x, Value) and x._tape is None else x for x in operands]

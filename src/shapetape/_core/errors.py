@@ -7,3 +7,14 @@ class TapeError(RuntimeError):
 
 class CaptureError(RuntimeError):
     """A function under `compile` did something that a replay could not repeat."""
+
+
+class NeedsTape(BaseException):
+    """The function takes part in a derivative that outlives the call, so it must run eagerly.
+
+    It is no `Exception`, so that it passes through the function's own handlers. `reason` is None inside
+    a transform, where there is nothing to warn of.
+    """
+
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason

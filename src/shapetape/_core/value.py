@@ -16,6 +16,7 @@ from shapetape._core.identity import next_id
 from shapetape._devices import device_of
 
 if TYPE_CHECKING:
+    from shapetape._core.origins import Origin
     from shapetape._core.primitive import Operand, Primitive
 
 # One operation on a tape: its result's id, the primitive, each operand's id (None where no
@@ -29,22 +30,11 @@ class Recorder(Protocol):
     def _live(self, operation: str) -> list[Record]:
         """The list to append to; raises `TapeError` if the tape is spent."""
 
+    def _joined(self, operation: str) -> set[int]:
+        """The ids of the records that came from a `History`, each of which the list must hold only once."""
+
     def _merge(self, other: Any, operation: str) -> None:
         """Share one list of records with `other` from now on."""
-
-
-class Origin:
-    """Marks an untaped value that is owed a gradient, such as a parameter.
-
-    Whatever is computed from it off the tape is marked with its `lost` twin, and may not meet a tape.
-    """
-
-    __slots__ = ("description", "lost", "source")
-
-    def __init__(self, description: str, source: Origin | None = None) -> None:
-        self.description = description
-        self.source = source
-        self.lost: Origin = self if source else Origin("", self)
 
 
 class Notes(NamedTuple):

@@ -12,24 +12,14 @@ import numpy as np
 
 from shapetape._core.context import SymbolicArray, tracing
 from shapetape._core.dispatch import LEAKED
-from shapetape._core.errors import CaptureError
+from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.identity import next_id
+from shapetape._core.origins import Origin
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
-from shapetape._core.value import Origin, Value
+from shapetape._core.value import Value
 from shapetape._devices import Array
 from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
 from shapetape._graph.interpreter import Interpreter
-
-
-class NeedsTape(BaseException):
-    """The function takes part in a derivative that outlives the call, so it must run eagerly.
-
-    It is no `Exception`, so that it passes through the function's own handlers. `reason` is None inside
-    a transform, where there is nothing to warn of.
-    """
-
-    def __init__(self, reason: str | None) -> None:
-        self.reason = reason
 
 
 class Guard(NamedTuple):
@@ -152,7 +142,7 @@ class Recording:
             if (stand_in := self._stand_in_of.pop(id(argument), None)) is not None:
                 final[position] = self.node(stand_in._data, "copy_")
                 if stand_in._origin is not argument._origin:
-                    self.new_origins[position] = stand_in._origin
+                    self.new_origins[position] = stand_in._origin and stand_in._origin.lost
         inputs = self.graph.inputs
         self.graph.updates = {at: node for at, node in sorted(final.items()) if node is not inputs[at]}
         self.stand_ins.clear()

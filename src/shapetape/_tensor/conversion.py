@@ -12,6 +12,7 @@ from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
 from shapetape._core.dispatch import apply, detached
 from shapetape._core.errors import TapeError
+from shapetape._core.origins import History
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array, device_of, parse_device, run_on, transfer
 from shapetape._devices.dtypes import INT64, SUPPORTED, kind_letter, kind_order, parse_dtype
@@ -54,11 +55,12 @@ def copied(operation: str, value: Value) -> Any:
             f"{operation}: the copy would leave the tape; use duplicate() to keep its gradient, "
             "or detach() to stop it"
         )
-    if isinstance(value._data, Box):
+    origin = value._origin
+    if isinstance(value._data, Box) or (operation == "clone" and isinstance(origin, History)):
         return apply(layout.reshape, value._axes, value, shape=value._axes.plain)
     copy = detached(value)
-    if value._origin is not None and value._origin.source is not None:
-        copy._origin = value._origin
+    if origin is not None and origin.source is not None:
+        copy._origin = origin if origin.is_lost else origin.lost
     return copy
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
-from shapetape._core.contents import adopt, concrete
+from shapetape._core.contents import adopt, as_constant, concrete
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.errors import CaptureError
 from shapetape._core.resolve import consult, resolve
@@ -124,7 +124,7 @@ def _item(item: Any, beside: Value) -> Any:
         return slice(*map(_bound, bounds))
     if isinstance(item, (list, tuple, range, np.ndarray)):
         empty = not isinstance(item, np.ndarray) and not item
-        item = (
+        item = as_constant(
             index_operand("index", item, beside) if empty else from_data("index", item, None, beside.device)
         )
     if isinstance(item, Value) and item.dtype.kind != "b":
@@ -141,7 +141,9 @@ def _true_positions(mask: Value) -> Any:
             "indexing by a mask: the shape would depend on the elements, and a compiled function has fixed "
             "shapes; choose with st.where or masked_fill"
         ) from error
-    return adopt(run_on(mask.device, lambda xp: xp.flatnonzero(array).astype(INT64, copy=False)))
+    positions = adopt(run_on(mask.device, lambda xp: xp.flatnonzero(array).astype(INT64, copy=False)))
+    positions._origin = mask._origin
+    return positions
 
 
 def items_of(index: Any, x: Value) -> tuple[Any, ...]:

@@ -231,8 +231,8 @@ if not SHAPETAPE_PLUGIN:
     class Embedding(_Embedding[_L0, _L1]):
         """A row of `weight` for each integer, from `(...)` to `(..., Out)`.
 
-        Indices carry the tape: trace the tokens, and give positions theirs with `put_tape(tokens.tape)`. The row
-        at `padding_idx` starts as zeros and gets no gradient.
+        Indices carry the tape, so trace the tokens. Positions from `st.arange` need none. The row at
+        `padding_idx` starts as zeros and gets no gradient.
 
         >>> nn.Embedding(10, 4)(st.tensor([[1, 2, 9]])).shape
         (1, 3, 4)
@@ -1489,10 +1489,11 @@ if not SHAPETAPE_PLUGIN:
     class Parameter(_Parameter, UnrankedTensor):
         """A tensor that is owed a gradient. It is also an instance of its rank's class.
 
-        A value computed from it off the tape raises `TapeError` when it meets a tape.
+        What is computed from parameters and numbers alone joins any tape that it meets. What also involves
+        untraced data raises `TapeError` there.
 
         >>> w = nn.Parameter(st.ones(3))
-        >>> (st.ones(3).trace() * w).sum().backward()[w].tolist()
+        >>> (st.ones(3).trace() * w.abs()).sum().backward()[w].tolist()
         [1.0, 1.0, 1.0]
         """
         def __new__(cls, data: Any, requires_grad: bool = ...) -> Self: ...

@@ -13,6 +13,7 @@ from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out
 from shapetape.nn._module import Module
+from shapetape.nn._training import training_on
 
 
 def _affine(channels: Any, wanted: bool) -> tuple[Any, Any]:
@@ -48,7 +49,8 @@ class _BatchNorm(Module, Generic[In]):
         resolve(images.batch_norm, op, self._axes, tensor_argument(op, x), self.num_features)
         mean, variance = self.running_mean, self.running_var
         seen: Any = self.num_batches_tracked
-        if seen is None or x._tape is None or not self.training:
+        active, x = (False, x) if seen is None else training_on(self, x)
+        if not active:
             return batch_norm(x, mean, variance, self.weight, self.bias, mean is None, eps=self.eps)
         momentum = 1 / (seen + 1) if self.momentum is None else self.momentum
         result = batch_norm(x, mean, variance, self.weight, self.bias, True, momentum, self.eps)

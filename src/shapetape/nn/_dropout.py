@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from shapetape._autodiff import OwnedTape
 from shapetape._core.resolve import resolve
 from shapetape._shapes.layers import feature_maps
 from shapetape._tensor import Tensor
 from shapetape._tensor.functional.layers import drop
 from shapetape._tensor.operands import real
 from shapetape.nn._module import Module
+from shapetape.nn._training import training_on
 
 
 def probability(owner: str, p: float) -> float:
@@ -18,15 +18,11 @@ def probability(owner: str, p: float) -> float:
     return float(p)
 
 
-def is_dropping(module: Module, x: Tensor, p: float) -> bool:
-    """Whether `module` should apply dropout of probability `p` to `x`."""
-    return bool(p) and isinstance(x.tape, OwnedTape) and module.training
-
-
 def dropout(module: Module, x: Tensor, p: float, shared_axes: int = 0) -> Tensor:
     """`x` after dropout, if that is active."""
     name = type(module).__name__
-    return drop(name, x, probability(name, p), shared_axes) if is_dropping(module, real(name, x), p) else x
+    active, x = training_on(module, real(name, x)) if p else (False, real(name, x))
+    return drop(name, x, probability(name, p), shared_axes) if active else x
 
 
 class Dropout(Module):

@@ -41,8 +41,8 @@ class Linear(Module, Generic[In, Out]):
 class Embedding(Module, Generic[In, Out]):
     """A row of `weight` for each integer, from `(...)` to `(..., Out)`.
 
-    Indices carry the tape: trace the tokens, and give positions theirs with `put_tape(tokens.tape)`. The row
-    at `padding_idx` starts as zeros and gets no gradient.
+    Indices carry the tape, so trace the tokens. Positions from `st.arange` need none. The row at
+    `padding_idx` starts as zeros and gets no gradient.
 
     >>> nn.Embedding(10, 4)(st.tensor([[1, 2, 9]])).shape
     (1, 3, 4)

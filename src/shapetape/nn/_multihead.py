@@ -16,10 +16,11 @@ from shapetape._tensor.operands import real, tensor_argument
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Settings
-from shapetape.nn._dropout import dropout, is_dropping, probability
+from shapetape.nn._dropout import dropout, probability
 from shapetape.nn._initial import optional, uniform
 from shapetape.nn._linear import Linear
 from shapetape.nn._module import Module
+from shapetape.nn._training import training_on
 
 _OP = "MultiheadAttention"
 
@@ -86,7 +87,8 @@ class MultiheadAttention(Module, Generic[In, Settings]):
         q, k, v, *masks = on_one_tape(_OP, *map(self._split_heads, self._project(*inputs)), *masks)
         bias = _bias(q, scores, *masks)
         weights: Any = None
-        if need_weights or is_dropping(self, q, self.dropout):
+        dropping, q = training_on(self, q) if self.dropout else (False, q)
+        if need_weights or dropping:
             weights = dropout(self, _weights(q, k, bias, is_causal), self.dropout)
             heads = weights @ v
         else:

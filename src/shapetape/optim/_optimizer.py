@@ -164,7 +164,7 @@ class Optimizer:
             allow_unused = self.allow_unused
         if not allow_unused:
             missing = [
-                x._origin.description if x._origin else f"a tensor of shape {x.shape}" for x in parameters
+                (x._origin and x._origin.description) or f"a tensor of shape {x.shape}" for x in parameters
             ]
             listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
             raise TapeError(

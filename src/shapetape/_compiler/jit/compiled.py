@@ -16,8 +16,8 @@ from shapetape._compiler.jit.replay import Replay
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
 from shapetape._compiler.jit.signature import Signature, signature_of
 from shapetape._core.context import trace_context
+from shapetape._core.errors import NeedsTape
 from shapetape._core.value import Value
-from shapetape._graph.tracer import NeedsTape
 from shapetape._typing.calls import CallsForward
 
 _Function = TypeVar("_Function", bound=Callable[..., Any] | CallsForward, covariant=True)

@@ -7,11 +7,13 @@ from typing import Any
 
 from shapetape._autodiff import Gradients, GradientTape
 from shapetape._core.context import SymbolicArray
+from shapetape._core.errors import NeedsTape
 from shapetape._core.identity import next_id
+from shapetape._core.origins import CONSTANT, Origin
 from shapetape._core.trees import Structure, flatten
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import Array
-from shapetape._graph.tracer import NeedsTape, Recording
+from shapetape._graph.tracer import Recording
 
 # (the graph's outputs, the call's tensor arguments) -> the result.
 Rebuild = Callable[[Sequence[Array], Sequence[Value]], Any]
@@ -32,7 +34,7 @@ def plan_result(result: Any, recording: Recording) -> Rebuild:
     has_keys = any(gradient_keys(structure))
 
     if isinstance(result, Value) and new_ids and not any(x._origin for x in recording.stand_ins):
-        axes, tape, origin, notes = result._axes, result._tape, result._origin, result._notes
+        axes, tape, origin, notes = result._axes, result._tape, _outside(result._origin), result._notes
         if isinstance(result._data, SymbolicArray):
             return lambda outputs, arguments: new_value(outputs[0], axes, tape, origin, None, notes)
 
@@ -79,12 +81,23 @@ def _plan_tensor(tensor: Value, recording: Recording) -> _Part:
     recording.graph.outputs.append(recording.node(tensor._data, "compile"))
     old_id, axes, tape, origin, notes = tensor._id, tensor._axes, tensor._tape, tensor._origin, tensor._notes
     origins = enumerate(stand_in._origin for stand_in in recording.stand_ins)
-    parent = next((n for n, x in origins if x and origin in (x, x.lost)), None)
+    parent = next((n for n, x in origins if origin and x and _stems_from(origin, x)), None)
+    is_computed = parent is not None and origin is not recording.stand_ins[parent]._origin
+    origin = _outside(origin)
 
     def part(outputs: Sequence[Array], arguments: Sequence[Any], ids: dict[int, int]) -> Any:
         own = origin
-        if origin is not None and parent is not None:
-            own = arguments[parent]._origin.lost if origin.source else arguments[parent]._origin
+        if parent is not None:
+            own = arguments[parent]._origin.lost if is_computed else arguments[parent]._origin
         return new_value(outputs[output], axes, tape, own, ids.get(old_id, old_id), notes)
 
     return part
+
+
+def _stems_from(origin: Origin, argument: Origin) -> bool:
+    return argument is not CONSTANT and (origin.source or origin) is (argument.source or argument)
+
+
+def _outside(origin: Origin | None) -> Origin | None:
+    """A result's origin once the call is over. What it remembers of parameters is in symbols, so is lost."""
+    return origin.lost if origin and origin.source else origin

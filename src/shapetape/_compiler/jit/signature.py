@@ -9,11 +9,10 @@ import numpy as np
 
 from shapetape._core.context import SymbolicArray
 from shapetape._core.dispatch import LEAKED
-from shapetape._core.errors import CaptureError
+from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.trees import flatten
 from shapetape._core.value import Box, Value
 from shapetape._devices import device_of
-from shapetape._graph.tracer import NeedsTape
 
 Signature = tuple[object, ...]
 
@@ -42,7 +41,7 @@ def _part(leaf: Any) -> Signature:
     if leaf._tape is not None:
         raise NeedsTape("an argument is taped")
     origin = leaf._origin
-    return leaf._axes, leaf._data.dtype, device_of(leaf._data), type(leaf), origin and origin.source is None
+    return leaf._axes, leaf._data.dtype, device_of(leaf._data), type(leaf), origin.priority if origin else 0
 
 
 def _static(leaf: Any) -> Signature:

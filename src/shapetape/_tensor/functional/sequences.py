@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapetape._core.axes import Axes
-from shapetape._core.contents import adopt, as_value
+from shapetape._core.contents import adopt, as_constant, as_value
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device, transfer
-from shapetape._devices.dtypes import FLOAT32, INT64, parse_dtype
+from shapetape._devices.dtypes import FLOAT32, INT64, is_real, parse_dtype
 from shapetape._primitives import arithmetic, layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import check_range
 from shapetape._tensor.operands import real_number, whole_number
-from shapetape._tensor.results import computed
+from shapetape._tensor.results import computed, named
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -52,8 +52,11 @@ def arange(
     if whole:
         axes = resolve(rules.arange, start, end, step, bool(inclusive))
         if start == 0 and step == 1 and chosen == INT64:
-            return computed(layout.iota, axes, size=axes.plain[0], dtype=chosen, device=parse_device(device))
-        return _constant("arange", int(start) + int(step) * np.arange(*axes.plain), axes, chosen, device)
+            positions = layout.iota(size=axes.plain[0], dtype=chosen, device=parse_device(device))
+            return named(as_value(positions), axes)
+        numbers = int(start) + int(step) * np.arange(*axes.plain)
+        result = _constant("arange", numbers, axes, chosen, device)
+        return result if is_real(chosen) else as_constant(result)
     first, last, stride = bounds
     steps = (last - first) / stride
     if math.isclose(steps, round(steps), rel_tol=_TOLERANCE):

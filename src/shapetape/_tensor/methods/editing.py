@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from shapetape._core.contents import adopt, concrete, draw, replace
+from shapetape._core.contents import adopt, as_constant, concrete, draw, replace
 from shapetape._core.dispatch import apply
 from shapetape._core.errors import TapeError
+from shapetape._core.origins import EDITED, SOURCE, users_line
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, copy_of
@@ -39,7 +40,8 @@ def held_by(operation: str, target: Value, source: Any) -> Any:
     if not isinstance(source, Value):
         precision = target.dtype if is_real(target.dtype) else None
         own = from_data(operation, source, precision, target.device, kind_of(target.dtype))
-        return own if own.dtype == target.dtype else from_data(operation, source, target.dtype, target.device)
+        own = own if own.dtype == target.dtype else from_data(operation, source, target.dtype, target.device)
+        return own if own.shape else as_constant(own)
     if kind_order(source.dtype) > kind_order(target.dtype):
         raise TypeError(f"{operation}: a tensor of {target.dtype} cannot hold {source.dtype}")
     return converted(source, target.dtype)
@@ -62,8 +64,11 @@ def assign(operation: str, target: Value, source: Value) -> None:
     replace(target, source)
     if origin is OFF_TAPE:
         target._origin = OFF_TAPE.lost  # Its id would send the gradient to what it no longer equals.
-    elif not is_parameter and source._origin is not None and (origin is None or origin.source is not None):
-        target._origin = source._origin.lost
+    elif origin is not None and origin.priority == SOURCE:
+        origin.forget()
+    elif not is_parameter:
+        lost = (x.lost_at(users_line(), EDITED) for x in (source._origin, origin) if x is not None)
+        target._origin = next(filter(None, lost), None)
 
 
 class EditingMethods(Value):

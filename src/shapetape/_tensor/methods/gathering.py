@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from shapetape._core.contents import as_constant
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
@@ -27,7 +28,7 @@ def index_operand(operation: str, indices: Any, beside: Value) -> Any:
     """An integer tensor, from that or from a list or an array."""
     if not isinstance(indices, Value):
         empty = isinstance(indices, (list, tuple, range)) and not indices
-        indices = from_data(operation, indices, None, beside.device, Integer if empty else None)
+        indices = as_constant(from_data(operation, indices, None, beside.device, Integer if empty else None))
     return of_kind(operation, indices, "iu", "the indices")
 
 

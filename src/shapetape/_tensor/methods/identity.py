@@ -9,10 +9,11 @@ import numpy as np
 
 from shapetape._autodiff import Gradients, GradientTape, NoneTape, OwnedTape, Tape
 from shapetape._core.context import trace_context
-from shapetape._core.dispatch import alias, detached, refuse_lost
+from shapetape._core.dispatch import alias, detached, join
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import UniqueId
-from shapetape._core.value import Box, Origin, Value
+from shapetape._core.origins import SOURCE, Origin
+from shapetape._core.value import Box, Value
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import ShapeError
@@ -52,7 +53,7 @@ class IdentityMethods(Value):
             raise TapeError("trace: the tensor already has a tape; use it as it is, or detach() it first")
         _refuse_in_transform("trace", self)
         traced = alias(self, GradientTape())
-        if self._origin is None or self._origin.source is not None:
+        if self._origin is None or self._origin.priority != SOURCE:
             traced._origin = _INPUT
         return traced
 
@@ -78,7 +79,7 @@ class IdentityMethods(Value):
         return detached(self)
 
     def put_tape(self, tape: Tape) -> Any:
-        """The same id on `tape`, which is how a parameter joins a computation.
+        """The same id on `tape`, so that operations on this tensor alone are recorded too.
 
         >>> w, x = st.ones(2, 3), st.ones(3).trace()
         >>> (x @ w.put_tape(x.tape).transpose()).sum().backward()[w].shape
@@ -93,7 +94,7 @@ class IdentityMethods(Value):
         if self._tape is not None:
             recorder._merge(self._tape, "put_tape")
             return alias(self, recorder)
-        refuse_lost(self._origin, "put_tape")
+        join((self,), recorder, "put_tape")
         return alias(self, recorder, self._origin or _INPUT)
 
     def split_tape(self) -> tuple[Any, Any]:

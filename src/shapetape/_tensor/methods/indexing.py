@@ -9,6 +9,7 @@ import numpy as np
 
 from shapetape._core.contents import concrete, owns_array
 from shapetape._core.context import trace_context
+from shapetape._core.origins import CONSTANT
 from shapetape._core.resolve import consult
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
@@ -16,7 +17,6 @@ from shapetape._primitives.layout import window
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
 from shapetape._tensor.methods.editing import assign, check_editable, held_by
-from shapetape._tensor.methods.identity import OFF_TAPE
 from shapetape._tensor.methods.joining import slices_along
 from shapetape._tensor.selection import Selection, items_of, selected
 
@@ -28,9 +28,11 @@ def _write_in_place(selection: Selection, value: Value) -> bool:
     """Edit the array itself if nobody could tell, so that filling a tensor row by row takes linear time."""
     target = selection.x
     on_host = type(value._data) is type(target._data) is np.ndarray
-    plain = on_host and value._tape is None and value._origin is None
-    if not (plain and trace_context.get() is None and target._origin is not OFF_TAPE and owns_array(target)):
+    plain = on_host and value._tape is None and value._origin in (None, CONSTANT)
+    if not (plain and trace_context.get() is None and owns_array(target)):
         return False
+    if target._origin is not None and not hasattr(target, "requires_grad") and not target._origin.is_lost:
+        return False  # An edit changes its origin.
     if any(type(chooser._data) is not np.ndarray for chooser in selection.choosers):
         return False
     plan, positions = selection.locate(value)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shapetape._core.contents import as_constant
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import resolve
@@ -37,7 +38,7 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     first, second = unify("where", (*choices, mask))[:2] if not tensors else unify("where", choices)
     if not (isinstance(first, Value) or isinstance(second, Value)):
         real = isinstance(first, float) or isinstance(second, float)
-        first = from_data("where", float(first) if real else first, None, mask.device)
+        first = as_constant(from_data("where", float(first) if real else first, None, mask.device))
     axes = resolve(rules.broadcast, "where", *(x for x in (mask, first, second) if isinstance(x, Value)))
     return computed(arithmetic.where, axes, mask, first, second)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from shapetape._core.axes import Axes
-from shapetape._core.contents import adopt
+from shapetape._core.contents import as_value
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
@@ -46,7 +46,7 @@ _SOURCE_PIXEL: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
 
 def take_at(x: Value, positions: np.ndarray, axis: int) -> Any:
     """The slices at positions that follow from the shapes alone."""
-    return indexing.gather(x, adopt(transfer(positions.astype(INT64), x.device)), axis=axis)
+    return indexing.gather(x, as_value(transfer(positions.astype(INT64), x.device)), axis=axis)
 
 
 def padded(operation: str, x: Value, widths: Sequence[int], mode: str, value: Any) -> Tensor:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from shapetape._core.context import depends_on, trace_context
 from shapetape._core.dispatch import detached
-from shapetape._core.value import CLASS_OF_RANK, Origin, Value
+from shapetape._core.origins import CONSTANT, Owed
+from shapetape._core.value import CLASS_OF_RANK, Value
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.conversion import from_data
 from shapetape._tensor.operands import real
@@ -20,14 +21,15 @@ if TYPE_CHECKING:
 class Parameter(Tensor):
     """A tensor that is owed a gradient. It is also an instance of its rank's class.
 
-    A value computed from it off the tape raises `TapeError` when it meets a tape.
+    What is computed from parameters and numbers alone joins any tape that it meets. What also involves
+    untraced data raises `TapeError` there.
 
     >>> w = nn.Parameter(st.ones(3))
-    >>> (st.ones(3).trace() * w).sum().backward()[w].tolist()
+    >>> (st.ones(3).trace() * w.abs()).sum().backward()[w].tolist()
     [1.0, 1.0, 1.0]
     """
 
-    _owed: Origin
+    _owed: Owed
 
     def __new__(cls, data: Value | ArrayLike, requires_grad: bool = True) -> Any:
         source = real(
@@ -37,7 +39,7 @@ class Parameter(Tensor):
         parameter = object.__new__(_CLASS_FOR[type(value)])
         for slot in ("_id", "_data", "_axes", "_tape", "_notes"):
             setattr(parameter, slot, getattr(value, slot))
-        parameter._owed = Origin(f"a parameter of shape {format_shape(value.shape)}")
+        parameter._owed = Owed(f"a parameter of shape {format_shape(value.shape)}", parameter)
         parameter.requires_grad = requires_grad
         _LIVING[parameter._id] = parameter
         return parameter
@@ -50,11 +52,11 @@ class Parameter(Tensor):
         """False for a frozen parameter, which optimisers and `backward(wrt=model)` leave out."""
         if trace_context.get() is not None:  # Checked here, as every eager step asks this of every parameter.
             depends_on(self, "_origin")
-        return self._origin is not None
+        return self._origin is not CONSTANT
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        self._origin = self._owed if wanted else None
+        self._origin = self._owed if wanted else CONSTANT
 
     def _call_it(self, name: str) -> None:
         """Give the name by which errors speak of this parameter."""
