@@ -15,8 +15,8 @@ from shapetape._core.errors import TapeError
 from shapetape._core.identity import next_id
 from shapetape._core.primitive import DIRECT, Operand, Primitive
 from shapetape._core.value import Box, Level, Record, Value
-from shapetape._devices.dtypes import is_real
-from shapetape._primitives.arithmetic import add
+from shapetape._devices.dtypes import FLOAT32, is_half, is_real
+from shapetape._primitives.arithmetic import add, cast
 from shapetape._primitives.layout import slice_
 
 # The work of a pullback, over that of its primitive or, for a view, over the number of elements.
@@ -33,6 +33,8 @@ def propagate(
     untraced = trace_context.get() is None
     # The ids whose cotangent is an array made here, which nothing else sees yet.
     private: set[int] = set()
+    # The dtype of each half-precision cotangent that is kept in single until all its shares are in.
+    halves: dict[int, np.dtype] = {}
     try:
         while records:
             record = records.pop()
@@ -40,6 +42,8 @@ def propagate(
             cotangent = cotangents.get(result_id)
             if cotangent is None:
                 continue
+            if result_id in halves:
+                cotangent = cotangents[result_id] = cast(cotangent, dtype=halves.pop(result_id))
             if wanted is not None and result_id not in wanted:
                 del cotangents[result_id]
             needed = [id is not None for id in ids] if relevant is None else [id in relevant for id in ids]
@@ -49,7 +53,7 @@ def propagate(
                 observer.differentiating(record)
             on_host = untraced and type(cotangent) is type(result) is np.ndarray
             if on_host and primitive is slice_:
-                _add_to_window(cotangents, private, record, cotangent)
+                _add_to_window(cotangents, private, halves, record, cotangent)
                 continue
             pullback = primitive.pullback or _pullback_by_expansion(primitive)
             if not (on_host and primitive.work and primitive.pullback):
@@ -63,14 +67,25 @@ def propagate(
             for id, share in zip(ids, shares):
                 if share is not None and id is not None:
                     earlier = cotangents.get(id)
+                    if earlier is not None and is_half(share.dtype):
+                        earlier = earlier if id in halves else cast(earlier, dtype=FLOAT32)
+                        halves[id], share = share.dtype, cast(share, dtype=FLOAT32)
                     cotangents[id] = share if earlier is None else add(earlier, share)
     finally:
         for observer in observers:
             observer.differentiating(None)
+    for id, dtype in halves.items():
+        cotangents[id] = cast(cotangents[id], dtype=dtype)
     return cotangents if wanted is None else {id: g for id, g in cotangents.items() if id in wanted}
 
 
-def _add_to_window(cotangents: dict[int, Operand], private: set[int], record: Record, share: Operand) -> None:
+def _add_to_window(
+    cotangents: dict[int, Operand],
+    private: set[int],
+    halves: dict[int, np.dtype],
+    record: Record,
+    share: Operand,
+) -> None:
     """The pullback of a slice, in place. Otherwise each step of a loop over rows would cost a whole array."""
     _, _, (id,), (whole,), params, *_ = record
     assert id is not None
@@ -79,6 +94,8 @@ def _add_to_window(cotangents: dict[int, Operand], private: set[int], record: Re
         private.add(id)
         # In the layout of the operand, so that undoing the views that made it copies nothing.
         cotangents[id] = np.zeros_like(whole) if earlier is None else earlier.copy("K")
+    if earlier is not None and is_half(earlier.dtype):
+        halves[id], cotangents[id] = earlier.dtype, cotangents[id].astype(FLOAT32)
     window = slice_.kernel(np, cotangents[id], **params)
     DIRECT.copy().run(np.add, window, share, window)
 

@@ -51,6 +51,11 @@ def is_real(dtype: np.dtype) -> bool:
     return kind_letter(dtype) == "f"
 
 
+def is_half(dtype: np.dtype) -> bool:
+    """Whether `dtype` is real, and too coarse to add many numbers in."""
+    return dtype.itemsize < FLOAT32.itemsize and is_real(dtype)
+
+
 def kind_order(dtype: np.dtype) -> int:
     """0 for masks, 1 for integers and 2 for reals: each kind can hold the ones before it."""
     return _KIND_ORDER[kind_letter(dtype)]

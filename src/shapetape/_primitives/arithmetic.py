@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.primitive import NUMBERS, Operand, Primitive
+from shapetape._core.primitive import NUMBERS, Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import BOOL, is_real
 from shapetape._kernels.specs import expression
@@ -110,6 +110,25 @@ cast: Primitive = pointwise(
 )
 # The one element-wise primitive whose two modes differ: each casts towards its own end.
 cast.pullback = lambda needed, cotangent, y, x, dtype: [cast(cotangent, dtype=x.dtype)]
+
+
+def _exact_cast(xp: Any, x: Array, dtype: np.dtype, what: str) -> Array:
+    result = x.astype(dtype)
+    if (changed := result != x).any():
+        raise ValueError(
+            f"{what}: {x[changed][0]} does not fit in {dtype}; convert the tensor with .to('int64') first"
+        )
+    return result
+
+
+# `cast` between integers, which raises instead of wrapping around.
+exact_cast: Primitive = Primitive(
+    "exact_cast",
+    kernel=_exact_cast,
+    infer=lambda x, dtype, what: Spec(x.shape, dtype),
+    batch=lambda batched, x, **params: exact_cast(x, **params),
+    has_effect=True,
+)
 
 
 def reciprocal(x: Operand) -> Operand:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT64
@@ -51,7 +53,12 @@ relu: Primitive = pointwise(
 
 def _power_kernel(xp: Any, base: Array, exponent: Array) -> Array:
     if type(exponent) in NUMBERS or exponent.dtype.kind != "i":
-        return xp.power(base, exponent)
+        result = xp.power(base, exponent)
+        if xp is not np or not (exponent == 0.5 if type(exponent) in NUMBERS else (exponent == 0.5).any()):
+            return result
+        # NumPy takes a square root if it sees that the exponent is a half. That differs from C's `pow`,
+        # and so from native code, at minus infinity and at minus zero.
+        return np.where((exponent == 0.5) & ((base == -math.inf) | (base == 0)), abs(base), result)
     # NumPy refuses a negative power of an integer, which a compiled loop cannot: both truncate it.
     result = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
     return xp.where((exponent < 0) & (base != 1) & (base != -1), result.dtype.type(0), result)

@@ -10,8 +10,8 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
-from shapetape._devices.dtypes import INT32, INT64
-from shapetape._primitives.arithmetic import add, mul
+from shapetape._devices.dtypes import FLOAT32, INT32, INT64, is_half
+from shapetape._primitives.arithmetic import add, cast, mul
 from shapetape._primitives.builders import each, linear_in_each, per_element
 from shapetape._primitives.layout import Shape, fill_batches, iota, move_axis, reshape_to, with_size
 
@@ -41,6 +41,13 @@ check_index: Primitive = Primitive(
     batch=lambda batched, indices, **params: check_index(indices, **params),
     has_effect=True,
 )
+
+
+def added_up(scatter: Primitive, updates: Operand, indices: Operand, **params: Any) -> Operand:
+    """`scatter_add` or `scatter_along`, with half precision summed in single. A sum of ones would stall."""
+    if not is_half(updates.dtype):
+        return scatter(updates, indices, **params)
+    return cast(scatter(cast(updates, dtype=FLOAT32), indices, **params), dtype=updates.dtype)
 
 
 def _added_into_zeros(xp: Any, shape: Shape, index: tuple[Any, ...], updates: Array) -> Array:
@@ -98,7 +105,8 @@ gather: Primitive = linear_in_each(
         kernel=lambda xp, x, indices, axis: x.take(indices, axis),
         infer=lambda x, indices, axis: Spec((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype),
         pullback=each(
-            lambda g, y, x, indices, axis: scatter_add(g, indices, axis=axis, size=x.shape[axis]), None
+            lambda g, y, x, indices, axis: added_up(scatter_add, g, indices, axis=axis, size=x.shape[axis]),
+            None,
         ),
         batch=_batch_gather,
     )
@@ -144,7 +152,8 @@ take_along: Primitive = linear_in_each(
         kernel=lambda xp, x, indices, axis: x[_along(xp, indices, axis)],
         infer=lambda x, indices, axis: Spec(indices.shape, x.dtype),
         pullback=each(
-            lambda g, y, x, indices, axis: scatter_along(g, indices, axis=axis, size=x.shape[axis]), None
+            lambda g, y, x, indices, axis: added_up(scatter_along, g, indices, axis=axis, size=x.shape[axis]),
+            None,
         ),
         batch=lambda batched, *operands, axis: take_along(*fill_batches(batched, operands), axis=axis + 1),
     )

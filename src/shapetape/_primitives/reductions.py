@@ -126,6 +126,15 @@ reduce_sum: Primitive = linear_in_each(
         pullback=each(lambda g, y, x, axes, keepdims: broadcast_to(restore_axes(g, x, axes), x.shape)),
     )
 )
+
+# The sum of masks or integers as int64, with no copy of them in that dtype, up to eight times their size.
+integer_sum: Primitive = _reduction(
+    "integer_sum",
+    lambda xp, x, axes, keepdims: x.sum(axes, INT64, None, keepdims),
+    INT64,
+    expand=lambda x, axes, keepdims: reduce_sum(cast(x, dtype=INT64), axes=axes, keepdims=keepdims),
+)
+
 reduce_max = weighted("max", lambda xp, x, axes, keepdims: x.max(axes, None, keepdims), _share_among_ties)
 reduce_min = weighted("min", lambda xp, x, axes, keepdims: x.min(axes, None, keepdims), _share_among_ties)
 reduce_prod = weighted(

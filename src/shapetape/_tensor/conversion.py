@@ -69,6 +69,21 @@ def converted(value: Value, dtype: np.dtype) -> Any:
     return value if value._data.dtype == dtype else apply(arithmetic.cast, value._axes, value, dtype=dtype)
 
 
+def could_wrap(value: Value, dtype: np.dtype) -> bool:
+    """Whether `value` is a single integer, of a dtype whose values an integer `dtype` cannot all hold."""
+    own = value._data.dtype
+    return (
+        not value._axes.rank and kind_order(own) == kind_order(dtype) == 1 and own.itemsize > dtype.itemsize
+    )
+
+
+def fitted(operation: str, value: Value, dtype: np.dtype) -> Any:
+    """`converted`, except that a single integer raises if it does not fit, as a Python number does."""
+    if could_wrap(value, dtype):
+        return apply(arithmetic.exact_cast, value._axes, value, dtype=dtype, what=operation)
+    return converted(value, dtype)
+
+
 def moved(value: Value, device: str) -> Any:
     """`value` on `device`: itself if it is there already."""
     return (

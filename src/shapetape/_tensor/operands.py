@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from shapetape._core.contents import concrete
 from shapetape._core.dispatch import on_one_tape
+from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, is_real, kind_letter, kind_order, promote
 from shapetape._shapes import rules
-from shapetape._tensor.conversion import converted, from_data
+from shapetape._tensor.conversion import converted, could_wrap, fitted, from_data
 from shapetape._tensor.results import SameType, computed
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 Other: TypeAlias = "Tensor | float | np.ndarray | np.number"
 
 _DTYPE_OF_NUMBER = {bool: BOOL, int: INT64, float: FLOAT32}
+_COMPARISONS = frozenset(("eq", "ne", "lt", "le", "gt", "ge"))
 _OPERANDS = (Value, int, float, np.ndarray, np.integer, np.floating, np.bool_)
 
 
@@ -60,6 +63,8 @@ def unify(operation: str, operands: Sequence[Any], least: np.dtype = BOOL) -> li
     for x in plain:
         if not isinstance(x, Value):
             dtype = _widened(dtype, x)
+        elif x._data.dtype is not dtype and could_wrap(x, dtype) and _needs_own_dtype(operation, x, dtype):
+            dtype = x._data.dtype
     if kind_order(dtype) < kind_order(least):
         dtype = least
     if is_real(dtype) and any(x._data.dtype != dtype for x in tensors):
@@ -147,9 +152,22 @@ def _widened(dtype: np.dtype, operand: Any) -> np.dtype:
     return own if kind_order(own) > kind_order(dtype) or not fits else dtype
 
 
+def _needs_own_dtype(operation: str, number: Value, dtype: np.dtype) -> bool:
+    """Whether an operation with a single integer must be done in its dtype, and not in the narrower `dtype`.
+
+    Under `compile` or `vmap` the result's dtype cannot depend on the value, which is then checked instead.
+    """
+    if operation in _COMPARISONS:
+        return True
+    try:
+        return _widened(dtype, concrete(number, operation).item()) != dtype
+    except (CaptureError, TapeError):
+        return False
+
+
 def _in_dtype(operation: str, operand: Any, dtype: np.dtype, beside: Value) -> Operand:
     if isinstance(operand, Value):
-        return converted(operand, dtype)
+        return operand if operand._data.dtype is dtype else fitted(operation, operand, dtype)
     if isinstance(operand, np.ndarray):
         return from_data(operation, operand, dtype, beside.device)
     if dtype.kind == "i" and not -(1 << 63) <= operand < 1 << 63:

@@ -18,7 +18,7 @@ from shapetape._devices import CPU, copy_of
 from shapetape._devices.dtypes import is_real, kind_order
 from shapetape._primitives import layout
 from shapetape._shapes import rules
-from shapetape._tensor.conversion import converted, from_data, moved
+from shapetape._tensor.conversion import converted, fitted, from_data, moved
 from shapetape._tensor.functional.creation import check_generator
 from shapetape._tensor.methods.identity import OFF_TAPE
 from shapetape._tensor.types.kinds import kind_of
@@ -44,7 +44,7 @@ def held_by(operation: str, target: Value, source: Any) -> Any:
         return own if own.shape else as_constant(own)
     if kind_order(source.dtype) > kind_order(target.dtype):
         raise TypeError(f"{operation}: a tensor of {target.dtype} cannot hold {source.dtype}")
-    return converted(source, target.dtype)
+    return fitted(operation, source, target.dtype) if target._axes.rank else converted(source, target.dtype)
 
 
 def assign(operation: str, target: Value, source: Value) -> None:

@@ -85,8 +85,9 @@ class GatheringMethods(Value):
         if padding_index is not None:
             chosen, kept = _without_padding("scatter", chosen, padding_index, axes.rank - position - 1)
             x = arithmetic.where(kept, x, 0)
-        return computed(
-            indexing.scatter_add, axes, x, checked("scatter", chosen, size), axis=position, size=int(size)
+        positions = checked("scatter", chosen, size)
+        return named(
+            indexing.added_up(indexing.scatter_add, x, positions, axis=position, size=int(size)), axes
         )
 
     def take_along_axis(self, indices: Tensor, axis: Axis) -> Tensor:

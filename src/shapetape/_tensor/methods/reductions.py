@@ -71,7 +71,7 @@ def counted(x: Value) -> Value:
 
 def _truths(operation: str, x: Value, axis: Axis, keepdims: bool) -> Tensor:
     """How many elements are not zero. Unlike a maximum, this has an answer for an empty axis."""
-    return reduce(operation, reductions.reduce_sum, converted(converted(x, BOOL), INT64), axis, keepdims)
+    return reduce(operation, reductions.integer_sum, converted(x, BOOL), axis, keepdims)
 
 
 class ReductionMethods(Value):
@@ -85,11 +85,15 @@ class ReductionMethods(Value):
         >>> st.ones(2, 3).sum(axis=1).tolist()
         [3.0, 3.0]
         """
-        return reduce("sum", reductions.reduce_sum, counted(self), axis, keepdims)
+        primitive = reductions.reduce_sum if is_real(self._data.dtype) else reductions.integer_sum
+        return reduce("sum", primitive, self, axis, keepdims)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         """The mean. That of a mask, such as an accuracy, or of integers is float32."""
-        total = reduce("mean", reductions.reduce_sum, summable(self), axis, keepdims)
+        if self._data.dtype.itemsize == 1:  # Masks and bytes, whose exact sum cannot overflow.
+            total = converted(reduce("mean", reductions.integer_sum, self, axis, keepdims), FLOAT32)
+        else:
+            total = reduce("mean", reductions.reduce_sum, summable(self), axis, keepdims)
         return in_precision_of(self, computed(arithmetic.div, total._axes, total, count("mean", self, axis)))
 
     def prod(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
