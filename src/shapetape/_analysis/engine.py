@@ -84,7 +84,6 @@ def _options() -> Options:
     options.allow_redefinition = options.check_untyped_defs = options.ignore_missing_imports = True
     options.export_types = options.preserve_asts = options.show_absolute_path = True
     options.output = "json"
-    options.native_parser = False  # Its columns are wrong after a character outside ASCII.
     options.cache_dir = str(_cache_folder())
     options.sqlite_cache = False  # Several processes share the cache, and files need no lock.
     if not _PACKAGE.parent.name.endswith("-packages"):  # A checkout, however it got onto the path.
@@ -96,7 +95,9 @@ def _options() -> Options:
             "follow_imports": "silent",
             "ignore_errors": True,
             "preserve_asts": False,
+            "native_parser": options.native_parser,
         }
+    options.native_parser = False  # It is faster, but its columns are wrong after a character outside ASCII.
     return options
 
 
