@@ -1,14 +1,18 @@
 """One shell serves the whole file, as starting mypy takes seconds; each test uses names of its own."""
 
+import re
+
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from shapetape import ShapeError
 from shapetape._notebook.extension import CellRejected
 
 FIRST_CELL = """
 %load_ext shapetape
 from typing import Literal as L, TypeVar
+import numpy as np
 import shapetape as st
 from shapetape import Tensor1D, Tensor2D, nn
 class Batch(st.Dim): ...
@@ -18,11 +22,12 @@ N = TypeVar("N", bound=int)
 
 @pytest.fixture(scope="module")
 def shell():
-    shell = InteractiveShell(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
     assert shell.run_cell(FIRST_CELL, store_history=True).success
     yield shell
     shell.run_cell("%unload_ext shapetape")
     assert not shell.ast_transformers
+    InteractiveShell.clear_instance()
 
 
 @pytest.fixture
@@ -49,6 +54,7 @@ def test_a_cell_with_a_shape_error_does_not_run(shell, run, rejected):
     message = rejected("started = True\n\ny = (\n    x.relu()\n    @ st.zeros(4, 5)  # wrong\n)")
     assert message.startswith("line 4: x.relu()")
     assert "matmul: inner dimensions differ: (Batch, 3) @ (4, 5)" in message
+    assert "# type: ignore" in message and "%shapetape warn" in message
     assert "started" not in shell.user_ns
 
 
@@ -117,6 +123,108 @@ def test_a_type_is_dropped_once_it_may_be_stale(shell, run):
     run("b + st.ones(3); c + st.ones(2)", "globals()['c'] = st.ones(4)", "c + st.ones(4)")
 
 
+LIVE = """
+from dataclasses import dataclass
+from shapetape.data import DataLoader
+
+@dataclass
+class Config:
+    width: int = 8
+
+class Pair(nn.Module):
+    def __init__(self, width):
+        self.first, self.head = nn.Linear(4, width), nn.Linear(width, 3)
+
+    def forward(self, x):
+        return self.head(self.first(x))
+
+def widen(model):
+    model.head = nn.Linear(8, 5)
+
+def regrow():
+    global table
+    table = st.ones(9)
+
+array = np.zeros((150, 4))
+table, hidden, config, flat = st.tensor(array), int("16"), Config(), bool("")
+splits = {"train": table[:100], "test": table[100:]}
+named, labels = st.ones(Batch(32), 4), st.zeros(150, dtype="int64")
+pair = alias = Pair(config.width)
+chain = nn.Sequential(nn.Conv2d(1, hidden, 3, stride=2), nn.ReLU(), nn.Flatten())
+recurrent = nn.GRU(4, hidden, batch_first=True)
+taped = table.trace()
+loader = DataLoader((table, labels), batch_size=10)
+"""
+
+
+@pytest.fixture
+def live(shell, run):
+    run("%shapetape off", LIVE, "%shapetape block")
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("nn.Linear(5, 3)(table)", "(150, 4)"),
+        ("nn.Linear(32, 3)(nn.Linear(table.shape[1], hidden)(table))", "16 vs 32"),
+        ("st.tensor(array) @ st.ones(config.width, 2)", "(150, 4) @ (8, 2)"),
+        ("pair.head(table)", "4 vs 8"),
+        ("chain(st.ones(2, 1, 5, 5)) + st.ones(2, 63)", "64 vs 63"),
+        ("recurrent(table.reshape(15, 10, 4))[0] + table", "(15, 10, 16)"),
+        ("taped.trace()", "tape"),
+        ("nn.cross_entropy(table, labels[:100])", "150 vs 100"),
+        ("named @ table", "(Batch, 4) @ (150, 4)"),
+        ("for rows, _ in loader:\n    rows @ table", "(Batch, 4) @ (150, 4)"),
+        ("for step in range(9):\n    if step % 8 == 7:\n        table @ table", "matmul"),
+        ("def square(): return table @ table\nsquare()", "matmul"),
+        ("own = st.ones(3, 2)\nown[0] = st.ones(3)", "(3,)"),
+    ],
+)
+def test_a_cell_is_checked_with_the_live_values(live, rejected, cell, words):
+    assert words in rejected(cell)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "parts = {}\nparts['a'] = st.zeros(4, 8)\nparts['b'] = st.zeros(8, 2)\nparts['a'] @ parts['b']",
+        "ls = [nn.Linear(4, 8)]\nls.append(nn.Linear(8, 2))\nls[1](ls[0](st.ones(4)))",
+        "pair.head = nn.Linear(8, 5)\nalias.head(st.ones(8)) + st.ones(5)",
+        "widen(pair)\npair.head(st.ones(8)) + st.ones(5)",
+        "for part in [pair]:\n    part.head = nn.Linear(8, 5)\npair.head(st.ones(8)) + st.ones(5)",
+        "chain[2] = nn.Identity()\nchain(st.ones(2, 1, 5, 5)) + st.ones(2, 16, 2, 2)",
+        "config.width = 4\ntable @ st.ones(config.width, 2)",
+        "regrow()\ntable + st.ones(9)",
+        "%time table = st.ones(9)\ntable + st.ones(9)",
+        "def energy(q: Tensor1D) -> st.Tensor0D: return (q * q).sum()\nenergy(st.ones(3).trace()).backward()",
+        "def descend(loss: st.Tensor0D): loss.backward()\ndescend(taped.sum())",
+        "named + st.ones(32, 4)",
+        "def mean(x: Tensor2D[Batch, L[4]]): return x.mean()\nmean(table)",
+        "if flat:\n    table @ table",
+        "if table.shape[1] == 5:\n    nn.Linear(5, 3)(table)",
+        "table @ table if table.shape[0] == 4 else table",
+        "try:\n    table @ table\nexcept st.ShapeError:\n    pass",
+        "def for_later(): return table + st.ones(9)",
+    ],
+)
+def test_a_correct_cell_is_not_blocked(live, run, cell):
+    run(cell)
+
+
+def test_an_error_that_may_not_happen_is_a_warning(live, run, capsys):
+    run("if hidden > len('a' * 99):\n    table @ table")
+    assert "may fail.\nline 2: table @ table" in capsys.readouterr().err
+
+
+def test_an_error_at_run_time_shows_only_the_users_frames(live, shell, capsys):
+    result = shell.run_cell("%shapetape off\n").success and shell.run_cell("pair(st.ones(2, 5))")
+    shell.run_cell("%shapetape block")
+    shown = re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
+    assert isinstance(result.error_in_exec, ShapeError)
+    assert "self.head(self.first(x))" in shown and "ShapeError: linear: input features differ" in shown
+    assert not re.search(r"^File ", shown, re.MULTILINE)
+
+
 def test_warn_and_off(shell, run, capsys):
     cell = "def unused():\n    return st.ones(2) + st.ones(3)"
     run("%shapetape warn", cell)
@@ -127,7 +235,7 @@ def test_warn_and_off(shell, run, capsys):
 
 
 def test_checking_goes_on_after_mypy_is_killed(shell, run, rejected, capsys):
-    shell.ast_transformers[-1].checker._process.kill()
-    run("pass")
+    shell.ast_transformers[-1].mypy._process.kill()
+    run("st.ones(1)")
     assert "unchecked" in capsys.readouterr().err
     rejected("st.ones(Batch(2)) + st.ones(3)")

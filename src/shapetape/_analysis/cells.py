@@ -16,6 +16,9 @@ from typing import NamedTuple
 
 from shapetape._analysis.names import FUNCTIONS, bindings, read_names
 
+# A name that is defined nowhere, which mypy therefore takes to be of any type.
+UNKNOWN = "_unknown_"
+
 _numbers = itertools.count(1)
 
 
@@ -143,7 +146,7 @@ def hide_from_functions(statement: ast.stmt, changing: Collection[str]) -> None:
             local |= {n.id for n in inside if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
             for name in inside:
                 if isinstance(name, ast.Name) and name.id in changing and name.id not in local:
-                    name.id = "_unknown_"
+                    name.id = UNKNOWN
 
 
 def _generated(lines: list[str]) -> list[ast.stmt]:

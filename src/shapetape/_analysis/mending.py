@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from shapetape._analysis.cells import UNKNOWN
 from shapetape._analysis.imports import parse
 
 _ASSIGNMENT = r"(?P<indent>\s*)(?P<target>[\w.,\s]+=\s*(?!=))?"
@@ -41,7 +42,7 @@ def _mended(text: str, match: Callable[[str], re.Match[str] | None], most: int) 
         last = number
         while lines[last].endswith("\\") and last + 1 < len(lines):
             last += 1
-        value = (last == number and found.groupdict().get("timed")) or "_unknown_"
+        value = (last == number and found.groupdict().get("timed")) or UNKNOWN
         lines[number : last + 1] = [
             f"{found['indent']}{found['target'] or ''}{value}",
             *[""] * (last - number),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import re
 from collections.abc import Iterator
 
@@ -22,6 +23,17 @@ def read_names(statement: ast.AST) -> set[str]:
         for annotation in filter(None, (getattr(node, "annotation", None), getattr(node, "returns", None))):
             names.update(re.findall(r"[^\W\d]\w*", ast.unparse(annotation)))
     return names
+
+
+def names_read_at_once(statement: ast.stmt) -> set[str]:
+    """The names that running the statement reads, without those that its functions read when called."""
+    outline = copy.deepcopy(statement)
+    for node in ast.walk(outline):
+        if isinstance(node, FUNCTIONS):
+            node.body = [ast.Pass()]
+        elif isinstance(node, ast.Lambda):
+            node.body = ast.Constant(None)
+    return read_names(outline)
 
 
 def bindings(node: ast.AST) -> Iterator[tuple[str, bool]]:

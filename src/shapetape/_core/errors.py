@@ -1,8 +1,12 @@
 """Errors of recording and of capture."""
 
+from shapetape._shapes.tracebacks import users_frames
+
 
 class TapeError(RuntimeError):
     """A gradient would be lost or is missing, or a tape is used in a way that its state forbids."""
+
+    _render_traceback_ = users_frames
 
 
 class CaptureError(RuntimeError):
