@@ -1,3 +1,4 @@
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -56,7 +57,42 @@ def test_html_is_well_formed(data):
     x = st.tensor(data)
     tags, text = elements(x._repr_html_())
     assert str(x.dtype) in text
-    assert ("rect" in tags) == bool(np.size(data))
+    assert bool({"rect", "td"} & tags) == bool(np.size(data) and np.ndim(data))
+
+
+def shown(x):
+    """The text that is left of the view without its tags, and without its SVG."""
+    return " ".join(elements(re.sub(r"<svg.*?</svg>", "", x._repr_html_(), flags=re.DOTALL))[1].split())
+
+
+def test_views_stay_readable_where_svg_is_stripped():
+    assert "1 2 3" in shown(st.tensor([1, 2, 3]))
+    assert "[ 0, 1, 2, 3," in shown(st.arange(100))
+    drawing = st.draw_tape(st.ones(3).trace().exp().sum())
+    assert "%1 = exp(input (3,)) -> (3,)" in shown(drawing)
+    assert elements(drawing.svg)[1] == "input (3,)\nexp (3,)\nsum ()\n"
+
+
+def test_the_caption_tells_of_elements_that_are_not_shown():
+    array = np.zeros((2100, 2100), np.float32)
+    array[1, 1:4], array[3, 1:3], array[-1, -2:] = np.nan, (np.inf, -7), (123.5, np.nan)
+    assert "from -7 to 123.5, 4 NaN, 1 inf" in shown(st.tensor(array))
+    assert "1,000,000 NaN" in shown(st.tensor([np.nan, 1]).broadcast_to(10**6, 2))
+
+
+@pytest.mark.parametrize("digits", ["0.9876543", "123456.79", "12345678901", "True"])
+def test_a_scalar_keeps_its_digits(digits):
+    assert shown(st.tensor(eval(digits))).endswith(digits)
+
+
+def test_gradients_show_names_shapes_and_norms():
+    model = nn.Linear(4, 2) >> nn.ReLU()
+    gradients = model[0](st.ones(3, 4).trace()).sum().backward(wrt=model)
+    rows = [" ".join(line.split()) for line in repr(gradients).splitlines()]
+    assert rows == ["Gradients of 2 tensors", "0.weight (2, 4) norm 8.485", "0.bias (2,) norm 4.243"]
+    seen = []
+    st.compile(lambda x: seen.append(repr(model(x.trace()).sum().backward())) or x)(st.ones(3, 4))
+    assert "0.weight" in seen[0] and "norm" not in seen[0]
 
 
 def test_users_text_stays_text():

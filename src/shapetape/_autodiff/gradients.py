@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol, Self, TypeVar, final, overload
 
+from shapetape._autodiff.listing import listing
 from shapetape._core.axes import Axes
 from shapetape._core.contents import as_value
 from shapetape._core.dispatch import payload
@@ -96,7 +97,7 @@ class Gradients:
     __iter__ = None  # Ids do not lead back to tensors.
 
     def __repr__(self) -> str:
-        return f"<Gradients of {len(self)} tensors>"
+        return listing(self._arrays)
 
     def __copy__(self) -> Self:
         return self._of(dict(self._arrays))

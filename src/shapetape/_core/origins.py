@@ -12,7 +12,6 @@
 from __future__ import annotations
 
 import linecache
-import os
 import sys
 import weakref
 from collections.abc import Iterable, Sequence
@@ -20,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shapetape._core.context import current_capture
 from shapetape._core.errors import NeedsTape, TapeError
+from shapetape._shapes.tracebacks import PACKAGE
 
 if TYPE_CHECKING:
     from shapetape._core.value import Record, Recorder, Value
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 # A file and a line number.
 Place: TypeAlias = tuple[str, int]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# The living parameters by id, for code that holds only gradients or records.
+PARAMETERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 # Why a value cannot join a tape. Each continues "computed off the tape from parameter 'weight'".
 _DATA = " and untraced data"
@@ -235,7 +236,7 @@ def users_line() -> Place | None:
     """The innermost line being run that is not shapetape's own."""
     frame: Any = sys._getframe(2)
     while frame is not None:
-        if not (name := frame.f_code.co_filename).startswith(_PACKAGE):
+        if not (name := frame.f_code.co_filename).startswith(PACKAGE):
             return name, frame.f_lineno
         frame = frame.f_back
     return None

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shapetape._core.context import current_capture, current_observers, tracing
+from shapetape._core.origins import users_line
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Record, Value
 from shapetape._devices import Array, read_only
 from shapetape._display.text import shape_text, visible_array
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _Observer = TypeVar("_Observer", bound=Callable[["Event"], object])
 
@@ -122,7 +119,4 @@ class _Relay:
 
 
 def _users_line() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return users_line() or ("<unknown>", 0)

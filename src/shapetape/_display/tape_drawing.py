@@ -9,6 +9,7 @@ from typing import Any
 
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Value
+from shapetape._display.heat_map import as_text
 from shapetape._display.text import notes_text, shape_text
 from shapetape._tensor.operands import tensor_argument
 
@@ -49,7 +50,7 @@ class TapeDrawing:
 
     def _repr_html_(self) -> str:
         # Inline, where it takes the page's text colour; as an image it would not.
-        return f'<div style="overflow:auto">{self.svg}</div>'
+        return f'<pre style="overflow:auto;white-space:pre">{self.svg}</pre>{as_text(repr(self))}'
 
 
 def draw_tape(result: Value, names: Any = None, *, limit: int = 100) -> TapeDrawing:
@@ -127,12 +128,13 @@ def _svg(nodes: list[_Node], note: str) -> str:
     width = max(_place(nodes), len(note) * _CHARACTER) + _ROW_HEIGHT
     top = max(node.row for node in nodes)
     margin = 24 if note else 2
-    lines, boxes = [], [f'<text x="{_GAP}" y="14">{note}</text>']
+    lines, boxes = [], [f'<text x="{_GAP}" y="14">{note}</text>\n' * bool(note)]
 
     def y(node: _Node) -> int:
         return margin + (top - node.row) * _ROW_HEIGHT
 
-    for node in nodes:
+    # The spaces between elements are not drawn. They keep the words apart where the tags are stripped.
+    for node in sorted(nodes, key=y):
         for source in node.operands:
             start, end = y(source) + _BOX_HEIGHT, y(node)
             # An edge that skips rows swings out to the left, past the boxes between its ends.
@@ -146,9 +148,9 @@ def _svg(nodes: list[_Node], note: str) -> str:
         boxes.append(
             f'<rect x="{node.x - node.width / 2:.0f}" y="{y(node)}" width="{node.width:.0f}" '
             f'height="{_BOX_HEIGHT}" rx="5" fill="{colour}" fill-opacity=".25" stroke="{colour}"/>'
-            f'<text x="{node.x:.0f}" y="{y(node) + 16}" text-anchor="middle">{escape(node.label)}</text>'
+            f'<text x="{node.x:.0f}" y="{y(node) + 16}" text-anchor="middle">{escape(node.label)}</text> '
             f'<text x="{node.x + 6:.0f}" y="{y(node) + _BOX_HEIGHT + 14}" opacity=".75">'
-            f"{escape(node.shape)}</text>"
+            f"{escape(node.shape)}</text>\n"
         )
     height = y(nodes[0]) + _BOX_HEIGHT + 20
     return (

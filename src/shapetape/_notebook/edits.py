@@ -73,8 +73,8 @@ def _is_stored(node: ast.Name | ast.Attribute | ast.Subscript) -> bool:
 def _edited(node: ast.AST, tensors: Collection[str]) -> Iterator[str]:
     """The names at the root of what is edited, apart from an object that is being constructed."""
     target = None
-    if (isinstance(node, ast.Attribute) and _is_stored(node) and node.attr not in _HARMLESS_ATTRIBUTES) or (isinstance(node, ast.Subscript) and _is_stored(node)):
-        target = node.value
+    if isinstance(node, ast.Attribute | ast.Subscript) and _is_stored(node):
+        target = None if getattr(node, "attr", None) in _HARMLESS_ATTRIBUTES else node.value
     elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _EDITING_METHODS:
         target = node.func
     elif isinstance(node, ast.Call) and getattr(node.func, "id", None) == "setattr" and node.args:

@@ -197,9 +197,7 @@ class LiveModule:
             return UNKNOWN
         name: str = value.__name__
         present = self._namespace.get(name)
-        holds = present is value or (
-            _is_own_axis(value) and _is_own_axis(present) and same_name(present, value)
-        )
+        holds = present is value or _is_same_axis(present, value)
         return name if holds and self.declare(name) else UNKNOWN
 
 
@@ -209,6 +207,10 @@ def _is_axis(value: Any) -> bool:
 
 def _is_own_axis(value: Any) -> bool:
     return _is_axis(value) and not _import_of(value)
+
+
+def _is_same_axis(a: Any, b: Any) -> bool:
+    return _is_own_axis(a) and _is_own_axis(b) and same_name(a, b)
 
 
 def _has_parts(value: Any) -> bool:

@@ -18,11 +18,10 @@ ONE_NAME = {"_one": "from shapetape import Dim\nclass One(Dim): ..."}
 def open_tapes(tree: ast.AST) -> None:
     """Let an annotation that names no tape or kind stand for any, as it does when the code runs."""
     for node in ast.walk(tree):
-        for field in ("annotation", "returns"):
+        is_alias = isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript)
+        for field in ("annotation", "returns", *["value"] * is_alias):
             if annotation := getattr(node, field, None):
                 setattr(node, field, _OpenTapes().visit(annotation))
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript):  # An alias.
-            node.value = _OpenTapes().visit(node.value)
 
 
 class _OpenTapes(ast.NodeTransformer):

@@ -4,14 +4,14 @@ import os
 import sys
 from types import TracebackType
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def users_frames(error: BaseException) -> list[str]:
     """The traceback without the library's frames, as `_render_traceback_`. `%debug` still has them all."""
     kept, entry = [], error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        if not entry.tb_frame.f_code.co_filename.startswith(PACKAGE):
             kept.append(entry)
         entry = entry.tb_next
     shortened = None

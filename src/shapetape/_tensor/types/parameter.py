@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING, Any
 
 from shapetape._core.context import depends_on, trace_context
 from shapetape._core.dispatch import detached
-from shapetape._core.origins import CONSTANT, Owed
+from shapetape._core.origins import CONSTANT, PARAMETERS, Owed
 from shapetape._core.value import CLASS_OF_RANK, Value
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.conversion import from_data
@@ -41,7 +40,7 @@ class Parameter(Tensor):
             setattr(parameter, slot, getattr(value, slot))
         parameter._owed = Owed(f"a parameter of shape {format_shape(value.shape)}", parameter)
         parameter.requires_grad = requires_grad
-        _LIVING[parameter._id] = parameter
+        PARAMETERS[parameter._id] = parameter
         return parameter
 
     def __class_getitem__(cls, arguments: object) -> Any:
@@ -68,9 +67,7 @@ _CLASS_FOR: dict[type, type[Parameter]] = {
     for rank_class in set(CLASS_OF_RANK)
 }
 
-_LIVING: weakref.WeakValueDictionary[int, Parameter] = weakref.WeakValueDictionary()
-
 
 def parameter_with_id(id: int) -> Parameter | None:
     """The parameter that has this id, for code that holds only gradients or records."""
-    return _LIVING.get(id)
+    return PARAMETERS.get(id)
