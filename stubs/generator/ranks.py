@@ -96,6 +96,8 @@ def tensor_operations() -> list[Operation]:
     for name in dir(Tensor):
         member = inspect.getattr_static(Tensor, name)
         function = member.fget if isinstance(member, property) else member
+        if name in ("__iadd__", "__isub__", "__imul__", "__itruediv__"):
+            continue  # Checkers fall back on the plain operators, which they equal.
         if inspect.isfunction(function) and (name.startswith("__") or not name.startswith("_")):
             found.append(Operation(name, function, table.load().get(f"Tensor.{name}")))
     return found

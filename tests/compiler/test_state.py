@@ -67,6 +67,7 @@ def test_edits_between_calls_are_seen():
     assert_same_history(scenario)
 
 
+@pytest.mark.filterwarnings("ignore:.*training goes on in eval mode")
 def test_freezing_and_evaluation_mode_are_seen():
     def scenario(model, optimizer, step):
         yield step(*batch())

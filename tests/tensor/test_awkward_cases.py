@@ -35,6 +35,7 @@ def assert_close(result, expected, rtol=1e-5):
     np.testing.assert_allclose(result.numpy(), np.broadcast_to(expected, result.shape), rtol)
 
 
+@pytest.mark.filterwarnings("ignore:this edit was lost")
 def test_an_edit_after_the_forward_pass_changes_no_gradient(run):
     source = np.array([1.0, 2.0], np.float32)
     x = st.tensor(source)

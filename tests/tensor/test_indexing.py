@@ -112,6 +112,7 @@ def test_an_edit_reaches_nothing_taken_earlier(look):
     assert (earlier.tolist(), x.tolist(), x.id) == ([0, 0, 0], [0, 5, 0], id)
 
 
+@pytest.mark.filterwarnings("ignore:this edit was lost")
 def test_an_edit_of_a_slice_leaves_its_source():
     x = st.zeros(2, 2)
     x[0][1] = 5

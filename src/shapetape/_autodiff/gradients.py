@@ -12,7 +12,7 @@ from shapetape._core.dispatch import payload
 from shapetape._core.errors import TapeError
 from shapetape._core.origins import Origin
 from shapetape._core.primitive import Operand, Primitive
-from shapetape._core.value import Value, new_value
+from shapetape._core.value import Value, as_view_of, new_value
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.arithmetic import add, cast, div, mul
 from shapetape._shapes import rules
@@ -69,7 +69,8 @@ class Gradients:
                 f"no gradient for {what}: it took no part in the loss, was left out of wrt, "
                 "or is not a tensor of real numbers"
             )
-        return new_value(array, tensor._axes)
+        gradient = new_value(array, tensor._axes)
+        return as_view_of(tensor, gradient) if isinstance(tensor, Value) else gradient
 
     @overload
     def get(self, tensor: _Typed[_Gradient]) -> _Gradient | None: ...

@@ -10,9 +10,10 @@ import numpy as np
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
-from shapetape._core.origins import CONSTANT, SOURCE, Origin, derived, users_line
+from shapetape._core.origins import CONSTANT, SOURCE, Origin, derived
 from shapetape._core.turns import turns, wait_for
-from shapetape._core.value import Box, Recorder, Value, new_value
+from shapetape._core.user_code import users_line
+from shapetape._core.value import Box, Inferred, Recorder, Value, as_view_of, new_value
 from shapetape._devices.dtypes import is_real, kind_letter
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
 
     `axes` is the result's shape, with its names, as the operation's shape rule gave it.
     """
-    tape = None
+    tape = notes = None
     # The origin with the highest priority among the untaped operands, and whether one of them is data.
     origin: Origin | None = None
     has_data = False
@@ -49,6 +50,8 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
             data = payload(operand)
         arrays.append(data)
         ids.append(operand._id if is_real(data.dtype) else None)
+        if operand._notes is not None and type(operand._notes) is Inferred:
+            notes = operand._notes.passed_on
         if operand._tape is not None:
             if tape is None:
                 tape = operand._tape
@@ -64,7 +67,9 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
     result = primitive.run_on_host(arrays, params) if on_host and arrays else primitive.run(arrays, params)
     axes = axes or axes_of(result.shape)
     differentiable = is_real(result.dtype)
-    value = new_value(result, axes, tape)
+    value = new_value(result, axes, tape, None, None, notes)
+    if tape is None and primitive.is_view:
+        as_view_of(operands[0], value)
     if tape is not None:
         records = tape._live(primitive.name)
         if differentiable:
@@ -110,7 +115,8 @@ def _apply_in_level(
     # The aliases are also snapshots, which later edits cannot reach.
     operands = [alias(x, tape) if isinstance(x, Value) else x for x in operands]
     result = level.apply(primitive, operands, params)
-    return new_value(result._data, axes or result._axes, result._tape, result._origin, result._id)  # type: ignore[no-any-return]
+    notes = next((x._notes.passed_on for x in values if type(x._notes) is Inferred), None)
+    return new_value(result._data, axes or result._axes, result._tape, result._origin, result._id, notes)  # type: ignore[no-any-return]
 
 
 def shared_tape(values: Sequence[Value], operation: str) -> Recorder | None:
@@ -158,7 +164,9 @@ def detached(value: Value) -> Any:
 
 def relabel(value: Value, axes: Axes) -> Any:
     """A snapshot of `value`, with its id and tape, whose axes have other names."""
-    return new_value(payload(value), axes, value._tape, value._origin, value._id, value._notes)
+    relabelled = new_value(payload(value), axes, value._tape, value._origin, value._id, value._notes)
+    relabelled._base = value._base
+    return relabelled
 
 
 def on_one_tape(operation: str, *operands: Any) -> list[Any]:

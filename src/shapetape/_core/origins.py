@@ -12,20 +12,16 @@
 from __future__ import annotations
 
 import linecache
-import sys
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from shapetape._core.context import current_capture
 from shapetape._core.errors import NeedsTape, TapeError
-from shapetape._shapes.tracebacks import PACKAGE
+from shapetape._core.user_code import Place, users_line
 
 if TYPE_CHECKING:
     from shapetape._core.value import Record, Recorder, Value
-
-# A file and a line number.
-Place: TypeAlias = tuple[str, int]
 
 # The living parameters by id, for code that holds only gradients or records.
 PARAMETERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -230,16 +226,6 @@ def derived(origins: Iterable[Origin], record: Record) -> Origin | None:
             return origin.lost_at(place)
         parents.append(parent)
     return History(parents[0].source, record, parents, place)
-
-
-def users_line() -> Place | None:
-    """The innermost line being run that is not shapetape's own."""
-    frame: Any = sys._getframe(2)
-    while frame is not None:
-        if not (name := frame.f_code.co_filename).startswith(PACKAGE):
-            return name, frame.f_lineno
-        frame = frame.f_back
-    return None
 
 
 def _quoted(place: Place | None) -> str:

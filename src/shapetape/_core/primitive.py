@@ -82,6 +82,8 @@ class Primitive:
     small_pullback: Callable[..., Sequence[Array | None]] | None = None
     # It may raise or communicate, so it runs even if nothing uses its result.
     has_effect: bool = False
+    # It only shows the elements of its one operand in another layout.
+    is_view: bool = False
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"

@@ -6,6 +6,7 @@ values, views and records share arrays freely.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -44,10 +45,21 @@ class Notes(NamedTuple):
     description: str | None = None
 
 
+class Inferred(Notes):
+    """The notes of a tensor that depends on a layer in train mode which acted as in inference.
+
+    Unlike a user's notes, they pass to each result, as `passed_on`, which names the layer and the line.
+    """
+
+    passed_on: Inferred
+    layer: str
+    place: tuple[str, int]
+
+
 class Value:
     """The state of every tensor. `_data` is a device array, a `SymbolicArray` or a `Box`."""
 
-    __slots__ = ("__weakref__", "_axes", "_data", "_id", "_notes", "_origin", "_tape")
+    __slots__ = ("__weakref__", "_axes", "_base", "_data", "_edit", "_id", "_notes", "_origin", "_tape")
 
     _id: int
     _data: Any
@@ -55,6 +67,10 @@ class Value:
     _tape: Recorder | None
     _origin: Origin | None
     _notes: Notes | None
+    # The tensor with which this one would share its memory in PyTorch. It serves only to warn of lost edits,
+    # as does `_edit`, which is unset until the first.
+    _base: weakref.ref[Value] | None
+    _edit: Any
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -95,7 +111,20 @@ def new_value(
     value._tape = tape
     value._origin = origin
     value._notes = notes
+    value._base = None
     return value
+
+
+def base_of(value: Value) -> weakref.ref[Value] | None:
+    """The `_base` of a tensor, if that still exists."""
+    base = value._base
+    return base if base is not None and base() is not None else None
+
+
+def as_view_of(source: Value, view: Value) -> Any:
+    """`view`, a new tensor, with the `_base` that follows from `source`."""
+    view._base = base_of(source) or weakref.ref(source)
+    return view
 
 
 class Level:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shapetape._core.context import current_capture, current_observers, tracing
-from shapetape._core.origins import users_line
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
+from shapetape._core.user_code import users_line
 from shapetape._core.value import Record, Value
 from shapetape._devices import Array, read_only
 from shapetape._display.text import shape_text, visible_array
@@ -102,7 +102,7 @@ class _Relay:
     def operation(
         self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any], result: Array
     ) -> None:
-        place = self._place_of(self.record[5]) if self.record else _users_line()
+        place = self._place_of(self.record[5]) if self.record else users_line()
         key, places = id(result), self.places
         places[key] = weakref.ref(result, lambda _: places.pop(key, None)), place
         inputs = tuple(x if type(x) in NUMBERS else read_only(x) for x in operands)
@@ -115,8 +115,4 @@ class _Relay:
 
     def _place_of(self, result: Any) -> tuple[str, int]:
         found = self.places.get(id(visible_array(result) if isinstance(result, Value) else result))
-        return found[1] if found else _users_line()
-
-
-def _users_line() -> tuple[str, int]:
-    return users_line() or ("<unknown>", 0)
+        return found[1] if found else users_line()

@@ -46,7 +46,7 @@ def _stand_in(argument: Value, handle: Handle) -> Value:
     stand_in = object.__new__(type(argument))
     for name in ("_id", "_axes", "_tape", "_origin", "_notes", *getattr(argument, "__dict__", ())):
         setattr(stand_in, name, getattr(argument, name))
-    stand_in._data = handle
+    stand_in._data, stand_in._base = handle, None
     return stand_in
 
 

@@ -50,6 +50,7 @@ def _reshape_work(x: Array, shape: Shape) -> int:
 reshape: Primitive = linear_in_each(
     Primitive(
         "reshape",
+        is_view=True,
         kernel=lambda xp, x, shape: x.reshape(shape),
         infer=lambda x, shape: Spec(shape, x.dtype),
         pullback=each(lambda g, y, x, shape: reshape(g, shape=x.shape)),
@@ -61,6 +62,7 @@ reshape: Primitive = linear_in_each(
 permute: Primitive = linear_in_each(
     Primitive(
         "permute",
+        is_view=True,
         kernel=lambda xp, x, axes: x.transpose(axes),
         infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
         pullback=each(lambda g, y, x, axes: permute(g, axes=tuple(map(axes.index, range(len(axes)))))),
@@ -71,6 +73,7 @@ permute: Primitive = linear_in_each(
 broadcast: Primitive = linear_in_each(
     Primitive(
         "broadcast",
+        is_view=True,
         kernel=lambda xp, x, shape: xp.broadcast_to(x, shape),
         infer=lambda x, shape: Spec(shape, x.dtype),
         pullback=each(lambda g, y, x, shape: sum_to(g, x.shape)),
@@ -101,6 +104,7 @@ def _unslice(xp: Any, x: Array, shape: Shape, starts: Shape, steps: Shape) -> Ar
 slice_: Primitive = linear_in_each(
     Primitive(
         "slice",
+        is_view=True,
         kernel=lambda xp, x, starts, sizes, steps: x[window(starts, sizes, steps)],
         infer=lambda x, starts, sizes, steps: Spec(sizes, x.dtype),
         pullback=each(

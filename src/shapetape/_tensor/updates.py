@@ -18,7 +18,7 @@ from shapetape._core.context import current_capture, trace_context, tracing
 from shapetape._core.dispatch import detached
 from shapetape._core.primitive import DIRECT
 from shapetape._core.turns import in_turn
-from shapetape._core.value import Value, new_value
+from shapetape._core.value import Value, as_view_of, new_value
 from shapetape._devices import Array, run_on
 from shapetape._devices.dtypes import FLOAT16
 from shapetape._tensor.conversion import converted, moved
@@ -112,7 +112,9 @@ class Transaction:
 
 def snapshot_of(state: Mapping[str, Value]) -> dict[str, Any]:
     """The tensors detached, all from between two steps of any other thread. Tied weights stay tied."""
-    copies = in_turn([x._id for x in state.values()], lambda: {id(x): detached(x) for x in state.values()})
+    copies = in_turn(
+        [x._id for x in state.values()], lambda: {id(x): as_view_of(x, detached(x)) for x in state.values()}
+    )
     return {name: copies[id(x)] for name, x in state.items()}
 
 

@@ -16,6 +16,7 @@ from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.updates import Transaction, readable, relocate, snapshot_of
+from shapetape.optim._oversight import Oversight, listing
 from shapetape.optim._settings import ParamGroup, Setting, changed
 
 
@@ -69,11 +70,14 @@ class Optimizer:
 
     lr = Setting[float]()
     weight_decay = Setting[float]()
+    # A copy has none, since the modules that it knows are those of the original.
+    _oversight: Oversight | None = None
 
     def __init__(self, params: Groups, lr: float, settings: Any, allow_unused: bool) -> None:
         self._name = type(self).__name__
         self._default_lr, self._defaults = lr, changed(self._name, settings, settings._asdict())
         self.allow_unused = allow_unused
+        self._oversight = Oversight(self._name)
         self.param_groups: tuple[ParamGroup, ...] = ()
         given: Any = (
             params if isinstance(params, Tensor) or not isinstance(params, Iterator) else list(params)
@@ -95,6 +99,8 @@ class Optimizer:
         lr = options.pop("lr", self._default_lr)
         group = ParamGroup(self._name, parameters, lr, changed(self._name, self._defaults, options))
         self.param_groups += (group,)
+        if self._oversight is not None:
+            self._oversight.add(parameters)
 
     def parameters(self) -> Iterator[Tensor]:
         """The tensors of all groups."""
@@ -113,9 +119,13 @@ class Optimizer:
         missing: list[Tensor] = []
         due = [self._due(group, grads, missing) for group in self.param_groups]
         if missing:
-            self._refuse_missing(missing, allow_unused)
+            self._refuse_missing(missing, grads, allow_unused)
         elif not any(due):
             raise TapeError(f"{self._name}.step: every parameter is frozen, so nothing would be learned")
+        if self._oversight is not None:
+            self._oversight.check_mode()
+            if len(grads._arrays) > sum(map(len, due)):
+                self._oversight.check_gradients(grads._arrays)
         in_turn(_StateIds(self.param_groups), self._update_all, due)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -139,6 +149,9 @@ class Optimizer:
         for name, target in live.items():
             target.copy_(staged[name])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_oversight"}
+
     def __repr__(self) -> str:
         return f"{self._name}({', '.join(map(repr, self.param_groups))})"
 
@@ -158,19 +171,25 @@ class Optimizer:
             due[position] = gradient
         return due
 
-    def _refuse_missing(self, parameters: Sequence[Tensor], allow_unused: bool | None) -> None:
+    def _refuse_missing(
+        self, parameters: Sequence[Tensor], grads: Gradients, allow_unused: bool | None
+    ) -> None:
         if allow_unused is None:
             depends_on(self, "allow_unused")
             allow_unused = self.allow_unused
-        if not allow_unused:
-            missing = [
-                (x._origin and x._origin.description) or f"a tensor of shape {x.shape}" for x in parameters
-            ]
-            listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-            raise TapeError(
-                f"{self._name}.step: no gradient for {listed}; use it in the loss, freeze it, "
-                "or pass allow_unused=True"
-            )
+        if allow_unused:
+            return
+        replaced = self._oversight.replaced(parameters, grads._arrays) if self._oversight else []
+        names = [
+            (x._origin and x._origin.description) or f"a tensor of shape {x.shape}"
+            for x in replaced or parameters
+        ]
+        cure = (
+            "the model has lost or replaced that since the optimiser was made, so make a new optimiser"
+            if replaced
+            else "use it in the loss, freeze it, or pass allow_unused=True"
+        )
+        raise TapeError(f"{self._name}.step: no gradient for {listing(names)}; {cure}")
 
     def _update_all(self, due: Sequence[Mapping[int, Array]]) -> None:
         edits = Transaction()

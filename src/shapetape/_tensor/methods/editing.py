@@ -11,8 +11,9 @@ import numpy as np
 from shapetape._core.contents import adopt, as_constant, concrete, draw, replace
 from shapetape._core.dispatch import apply
 from shapetape._core.errors import TapeError
-from shapetape._core.origins import EDITED, SOURCE, users_line
+from shapetape._core.origins import EDITED, SOURCE
 from shapetape._core.resolve import resolve
+from shapetape._core.user_code import users_line
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, copy_of
 from shapetape._devices.dtypes import is_real, kind_order
@@ -20,6 +21,7 @@ from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import converted, fitted, from_data, moved
 from shapetape._tensor.functional.creation import check_generator
+from shapetape._tensor.lost_edits import watch_edit
 from shapetape._tensor.methods.identity import OFF_TAPE
 from shapetape._tensor.types.kinds import kind_of
 
@@ -69,6 +71,7 @@ def assign(operation: str, target: Value, source: Value) -> None:
     elif not is_parameter:
         lost = (x.lost_at(users_line(), EDITED) for x in (source._origin, origin) if x is not None)
         target._origin = next(filter(None, lost), None)
+    watch_edit(target)
 
 
 class EditingMethods(Value):
@@ -91,9 +94,10 @@ class EditingMethods(Value):
         yield array
         rules.same("mut_data", self.shape, array.shape)
         # Copied again because the user still holds the array, and perhaps views of it.
-        assign("mut_data", self, adopt(copy_of(array)))
+        contents = adopt(copy_of(array))
         if self.device == CPU:
             array.flags.writeable = False
+        assign("mut_data", self, contents)
 
     def copy_(self, source: Value | ArrayLike) -> Self:
         """Take the elements of `source`, which must broadcast to this shape."""

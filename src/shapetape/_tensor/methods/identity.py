@@ -13,12 +13,13 @@ from shapetape._core.dispatch import alias, detached, join
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import UniqueId
 from shapetape._core.origins import SOURCE, Origin
-from shapetape._core.value import Box, Value
+from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import ShapeError
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.conversion import copied
+from shapetape._tensor.training_modes import warn_if_inferred
 from shapetape._tensor.types.phantom import PhantomTensor
 
 # Marks a taped tensor that is an ordinary input, which has nothing behind it to lose a gradient.
@@ -76,7 +77,7 @@ class IdentityMethods(Value):
 
     def detach(self) -> Any:
         """The same elements with a new id and no tape: the gradient stops here on purpose."""
-        return detached(self)
+        return as_view_of(self, detached(self))
 
     def put_tape(self, tape: Tape) -> Any:
         """The same id on `tape`, so that operations on this tensor alone are recorded too.
@@ -126,7 +127,9 @@ class IdentityMethods(Value):
             if type(data) is np.ndarray and not trace_context.get()
             else full_like(data, 1)
         )
-        return self._tape._backward(self._id, seed, wanted, keep)
+        grads = self._tape._backward(self._id, seed, wanted, keep)
+        warn_if_inferred(self, grads._arrays)
+        return grads
 
 
 def _ids(wrt: Any) -> set[int]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._shapes import rules
+from shapetape._tensor.lost_edits import augmented
 from shapetape._tensor.methods.activations import ActivationMethods
 from shapetape._tensor.methods.arithmetic import ArithmeticMethods
 from shapetape._tensor.methods.editing import assign
@@ -32,6 +34,10 @@ class InPlaceMethods(
     """`x.exp_()` gives `x` the elements of `x.exp()`. What was computed from `x` earlier does not change."""
 
     __slots__ = ()
+
+    if not TYPE_CHECKING:  # Checkers see the plain operators, which these equal.
+        __iadd__, __isub__ = augmented(operator.add), augmented(operator.sub)
+        __imul__, __itruediv__ = augmented(operator.mul), augmented(operator.truediv)
 
     def _become(self, operation: str, result: Value) -> Self:
         if result._axes is not self._axes:  # An array among the operands may have been the larger.

@@ -16,6 +16,7 @@ from shapetape._core.value import Value
 from shapetape._primitives.layout import window
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
+from shapetape._tensor.lost_edits import watch_edit
 from shapetape._tensor.methods.editing import assign, check_editable, held_by
 from shapetape._tensor.methods.joining import slices_along
 from shapetape._tensor.selection import Selection, items_of, selected
@@ -57,7 +58,9 @@ class IndexingMethods(Value):
         check_editable("setitem", self)
         selection = Selection("setitem", self, items_of(index, self), value)
         source = held_by("setitem", self, selection.value)
-        if not in_turn((self._id,), _write_in_place, selection, source):
+        if in_turn((self._id,), _write_in_place, selection, source):
+            watch_edit(self)
+        else:
             assign("setitem", self, selection.replaced(source))
 
     def __delitem__(self, index: Any) -> NoReturn:
