@@ -5,7 +5,7 @@ import importlib as _importlib
 __version__ = "0.1.0"
 
 # Names load on first use, so that the mypy plugin loads no NumPy and an eager program no compiler.
-_SUBMODULES = ("data", "distributed", "interop", "nn", "optim")
+_SUBMODULES = ("data", "distributed", "interop", "linalg", "nn", "optim")
 # Each of these lists its exports in `PUBLIC`. The lighter ones come first.
 _PACKAGES = (
     "_shapes",

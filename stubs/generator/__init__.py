@@ -5,7 +5,7 @@ Run `python -m stubs.generator` after adding or changing a public name.
 
 from pathlib import Path
 
-from .packages import nn_stub, root_stub
+from .packages import linalg_stub, nn_stub, root_stub
 from .ranks import ranks_stub
 
 PACKAGE = Path(__file__).resolve().parents[2] / "src" / "shapetape"
@@ -24,5 +24,6 @@ def stubs() -> dict[Path, str]:
         "_tensor/types/ranks.pyi": ranks_stub(),
         "__init__.pyi": root_stub(),
         "nn/__init__.pyi": nn_stub(),
+        "linalg/__init__.pyi": linalg_stub(),
     }
     return {PACKAGE / name: _HEADER + "\n".join(lines) + "\n" for name, lines in bodies.items()}

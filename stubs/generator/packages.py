@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import shapetape
-from shapetape import nn
+from shapetape import linalg, nn
 from shapetape._shapes import table
 
 from .operations import Operation
@@ -41,6 +41,13 @@ def nn_stub() -> list[str]:
     return [*lines, f"__all__ = {sorted(nn.__all__)}", *_exports("nn", dict.fromkeys(nn.__all__, nn))]
 
 
+def linalg_stub() -> list[str]:
+    """The lines of `linalg/__init__.pyi`."""
+    lines = [*PRELUDE, f"from shapetape._tensor.types.ranks import {_RANK_CLASSES}", _OPENING]
+    lines += ["from shapetape.linalg import _results", f"__all__ = {sorted(linalg.__all__)}"]
+    return [*lines, *_exports("linalg", dict.fromkeys(linalg.__all__, linalg))]
+
+
 def _exports(namespace: str, exports: dict[str, ModuleType]) -> list[str]:
     common, plain, real = [], [], []
     for name, package in sorted(exports.items()):
@@ -55,8 +62,10 @@ def _exports(namespace: str, exports: dict[str, ModuleType]) -> list[str]:
 
 
 def _source(name: str, value: object, package: ModuleType) -> str:
-    """The module to import a name from. `nn` cannot import from itself."""
-    if package.__name__ != "shapetape.nn":
+    """The module to import a name from. A public package cannot import from itself."""
+    if package is linalg:
+        return value.__module__
+    if package is not nn:
         return package.__name__
     holders = [
         key

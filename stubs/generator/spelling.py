@@ -58,6 +58,10 @@ def tensor_text(shape: Shape | None, tape: str = "Any", kind: str = "Any") -> st
 
 def result_text(result: Any, declared: str, tape: str, kinds: Sequence[str]) -> str:
     """The type of a rule's result. `None` is a result that the rule could not work out."""
+    if named := re.match(r"(\w+Result)(\[.*)", declared):  # A named tuple of `linalg`.
+        return (
+            f"_results.{named[1]}{result_text(result, f'tuple{named[2]}', tape, kinds).removeprefix('tuple')}"
+        )
     if result is None:
         unranked = tensor_text(None)
         container = declared.startswith(("tuple[", "list[", "Iterator[")) and declared.endswith("]")

@@ -14,7 +14,7 @@ from shapetape._shapes.table.rows import ROWS
 from stubs.generator.operations import Operation
 from stubs.generator.ranks import tensor_operations
 
-HOMES = {"Tensor": st.Tensor, "st": st, "nn": nn}
+HOMES = {"Tensor": st.Tensor, "st": st, "nn": nn, "linalg": st.linalg}
 TYPED_BY_THE_PLUGIN = {"nn.Module", "nn.Sequential", "nn.Residual", "nn.Parameter"}
 
 
@@ -50,7 +50,7 @@ def test_no_operation_has_two_rows():
 
 def test_whatever_is_annotated_to_return_a_plain_tensor_has_a_row():
     missing = [f"Tensor.{found.name}" for found in tensor_operations() if found.is_loose and not found.row]
-    for home in ("st", "nn"):
+    for home in ("st", "nn", "linalg"):
         for name in HOMES[home].__all__:
             value = getattr(HOMES[home], name)
             is_layer = inspect.isclass(value) and issubclass(value, nn.Module)

@@ -1,5 +1,6 @@
 """One call of an operation, with inputs to draw and the NumPy function that it must equal."""
 
+import operator
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -28,11 +29,17 @@ class Input:
         if self.kind == "integer":
             return np.asarray(rng.integers(self.low, self.high, self.shape))
         array = rng.uniform(self.low, self.high, self.shape)
+        if self.kind == "symmetric":
+            array = (array + array.swapaxes(-1, -2)) / 2
         return np.asarray(array + self.shift * np.eye(*self.shape[-2:]) if self.shift else array, dtype)
 
 
 def real(*shape, low=-2, high=2, shift=0):
     return Input(shape, "real", low, high, shift)
+
+
+def symmetric(*shape, shift=0):
+    return Input(shape, "symmetric", shift=shift)
 
 
 def positive(*shape):
@@ -110,7 +117,7 @@ class Case:
         arguments = _substituted(self.arguments, lambda _: next(given))
         if self.name.startswith("st."):
             options = self.options if tensors else {**self.options, "device": device}
-            result = getattr(st, self.name[3:])(*arguments, **options)
+            result = operator.attrgetter(self.name[3:])(st)(*arguments, **options)
         elif self.name.startswith("nn."):
             result = getattr(st.nn, self.name[3:])(*arguments, **self.options)
         else:

@@ -137,3 +137,18 @@ def stft(x, n_fft, hop=None, length=None, window=None, center=True, normalized=F
     angles = np.outer(np.arange(n_fft // 2 + 1 if onesided else n_fft), np.arange(n_fft)) * 2 * np.pi / n_fft
     weighted = frames * np.pad(window, (margin, n_fft - len(window) - margin)) / n_fft ** (normalized / 2)
     return np.stack([wave @ weighted.swapaxes(-1, -2) for wave in (np.cos(angles), -np.sin(angles))], -1)
+
+
+def solve_triangular(a, b, upper, left=True, unitriangular=False):
+    a = np.triu(a) if upper else np.tril(a)
+    inverse = np.linalg.inv(np.where(np.eye(a.shape[-1]), 1, a) if unitriangular else a)
+    return inverse @ b if left else b @ inverse
+
+
+def matrix_exp(a):
+    return sum(np.linalg.matrix_power(a, k) / float(math.factorial(k)) for k in range(40))
+
+
+def lstsq(a, b):
+    solution, _, rank, singular_values = np.linalg.lstsq(a, b)
+    return solution, np.square(a @ solution - b).sum(0), rank, singular_values

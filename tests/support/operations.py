@@ -15,7 +15,7 @@ import numpy as np
 import shapetape as st
 from tests.support import operation_references as references
 from tests.support import window_references as windows
-from tests.support.operation_cases import Case, integer, mask, positive, real
+from tests.support.operation_cases import Case, integer, mask, positive, real, symmetric
 
 CASES = []
 
@@ -273,6 +273,26 @@ for matrix, right in ((SQUARE, real(3)), (SQUARE, X), (SQUARES, real(3, 4)), (SQ
     row("st.solve", np.linalg.solve, matrix, right, native=False)
 for left in (real(3), real(2, 4, 3)):
     row("matdiv", lambda a, b: a @ np.linalg.inv(b), left, SQUARE, native=False)
+
+
+def matrices(name, reference, *arguments, **options):
+    row(f"st.linalg.{name}", reference, *arguments, native=False, **options)
+
+
+matrices("cholesky", np.linalg.cholesky, symmetric(2, 3, 3, shift=7))
+matrices("cholesky", np.linalg.cholesky, symmetric(4, 4, shift=9), upper=True)
+matrices("solve_triangular", references.solve_triangular, SQUARES, real(3, 4), upper=False)
+matrices("solve_triangular", references.solve_triangular, SQUARE, real(3), upper=True, unitriangular=True)
+matrices("solve_triangular", references.solve_triangular, SQUARE, real(2, 4, 3), upper=False, left=False)
+matrices("det", np.linalg.det, real(2, 3, 3))
+matrices("slogdet", np.linalg.slogdet, real(2, 3, 3, shift=-7))
+matrices("matrix_exp", references.matrix_exp, real(2, 3, 3, low=-1, high=1))
+matrices("eigh", np.linalg.eigh, symmetric(2, 3, 3))
+for shape in ((2, 4, 3), (3, 4)):
+    matrices("svd", np.linalg.svd, real(*shape), full_matrices=False, keeps_names=False)
+    matrices("qr", np.linalg.qr, real(*shape, shift=7), keeps_names=False)
+matrices("lstsq", references.lstsq, real(4, 3, shift=7), real(4, 2), keeps_names=False)
+matrices("lstsq", references.lstsq, real(3, 4, shift=7), real(3), keeps_names=False)
 spectrum = partial(row, "stft", references.stft, keeps_names=False, native=False)
 spectrum(real(2, 13), 8)
 spectrum(real(13), 7, 3, None, positive(4), center=False, normalized=True)

@@ -36,6 +36,7 @@ def groups(cases):
 def test_every_public_operation_has_a_row():
     methods = [name for name, _ in inspect.getmembers(st.Tensor, inspect.isfunction)]
     functions = [f"st.{name}" for name in _tensor.PUBLIC if inspect.isfunction(getattr(st, name))]
+    functions += [f"st.linalg.{name}" for name, _ in inspect.getmembers(st.linalg, inspect.isfunction)]
     public = {name for name in methods + functions if name.endswith("__") or not name.startswith("_")}
     assert public - set(NOT_IN_THE_TABLE.split()) == {x.name for x in CASES if not x.name.startswith("nn.")}
 

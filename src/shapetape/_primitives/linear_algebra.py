@@ -12,13 +12,9 @@ from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT32
 from shapetape._primitives.arithmetic import neg
 from shapetape._primitives.builders import each, like_first, linear_in_each, total
-from shapetape._primitives.layout import align_batches, move_axis, sum_to
+from shapetape._primitives.layout import align_batches, sum_to
+from shapetape._primitives.matrix_tools import transposed
 from shapetape._primitives.products import product
-
-
-def transposed(x: Operand) -> Operand:
-    """`x` with its last two axes swapped."""
-    return move_axis(x, len(x.shape) - 1, len(x.shape) - 2)
 
 
 def _infer_solve(a: Operand, b: Operand, what: str) -> Spec:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shapetape._core.axes import Axes
+from shapetape._core.axes import Axes, axes_of
 from shapetape._core.dispatch import apply, relabel
 from shapetape._core.primitive import Primitive
 from shapetape._core.value import Value
@@ -37,6 +37,11 @@ def like(x: SameType, result: Value) -> SameType:
 def reshaped(x: Value, axes: Axes) -> Tensor:
     """The elements of `x` in the shape `axes`, always under a new id."""
     return computed(layout.reshape, axes, x, shape=axes.plain)
+
+
+def shaped(results: Iterable[Value], shapes: Iterable[Iterable[Any]]) -> list[Tensor]:
+    """`reshaped` for an operation with several results, whose rule gave these shapes."""
+    return [reshaped(result, axes_of(shape)) for result, shape in zip(results, shapes, strict=True)]
 
 
 def unchanged(x: SameType) -> SameType:

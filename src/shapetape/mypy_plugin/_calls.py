@@ -84,7 +84,8 @@ def function_result(site: Site, call: Call, node: SymbolNode) -> Type:
         return default
     if isinstance(node, TypeInfo):
         return _constructed(site, node, arguments_of(call, signature), default)
-    namespace = "nn" if node.fullname.startswith(_layers.NN) else "st"
+    package = node.fullname.split(".")[1]
+    namespace = package if package in ("nn", "linalg") else "st"
     if (namespace, node.name) == ("st", "tensor"):
         return _data.tensor_of_data(site, arguments_of(call, signature))
     if node.fullname.startswith("shapetape._transforms.") and node.name in _transforms.NAMES:

@@ -122,6 +122,8 @@ def _call(name, function, *args, **kwargs):
         state.reads.append(8)
     if result is None:
         return None
+    if isinstance(result, tuple):
+        return tuple(_wrapped(np.asarray(part), state.current.device) for part in result)
     for x in arrays:
         if result is x._array and name not in _ANYWHERE:
             return x

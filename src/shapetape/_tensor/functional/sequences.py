@@ -13,6 +13,7 @@ from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device, transfer
 from shapetape._devices.dtypes import FLOAT32, INT64, is_real, parse_dtype
 from shapetape._primitives import arithmetic, layout
+from shapetape._primitives.matrix_tools import diagonal_offsets
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import check_range
 from shapetape._tensor.operands import real_number, whole_number
@@ -112,9 +113,7 @@ def eye(
 
 def diagonal_numbers(axes: Axes, device: str) -> Any:
     """For each element of a matrix, how far its diagonal lies above the main one."""
-    rows, columns = axes.plain[-2:]
-    down, across = (layout.iota(size=size, dtype=INT64, device=device) for size in (rows, columns))
-    return as_value(arithmetic.sub(across, layout.reshape(down, shape=(rows, 1))))
+    return as_value(diagonal_offsets(axes.plain, device))
 
 
 def _spaced(operation: str, start: float, end: float, steps: int) -> tuple[Axes, np.ndarray]:

@@ -10,7 +10,7 @@ from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import FLOAT32
 from shapetape._primitives import arithmetic, layout, linear_algebra, reductions
-from shapetape._primitives.linear_algebra import transposed
+from shapetape._primitives.matrix_tools import transposed
 from shapetape._shapes import rules
 from shapetape._tensor.functional.sequences import diagonal_numbers, eye
 from shapetape._tensor.methods.reductions import counted, reduce
