@@ -1,0 +1,1 @@
+"""How many slips mypy stops in models as people write them. Run `python -m benchmarks.slips`."""
