@@ -197,7 +197,7 @@ USES = {
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_a_result_without_dropout_or_batch_statistics_warns_if_it_feeds_training(layer, use):
     generator, critic = nn.Linear(4, 4) >> layer(), nn.Linear(4, 4)
-    with warns("train mode", "trace()", "eval()", f"{__file__}:"):
+    with warns("train mode", "trace()", "eval()"):
         for _ in range(2):
             use(critic, generator(X)).backward(wrt=critic)
     with warns():

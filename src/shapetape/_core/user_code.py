@@ -13,18 +13,18 @@ from shapetape._shapes.tracebacks import PACKAGE
 Place: TypeAlias = tuple[str, int]
 
 
-def users_frame() -> FrameType:
-    """The innermost frame that is not shapetape's own, or else the outermost."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back is not None:
-        frame = frame.f_back
-    return frame
-
-
 def users_line() -> Place:
-    """The line that `users_frame` is running."""
+    """The innermost line being run that is not shapetape's own, or else the outermost."""
     frame = users_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def users_frame() -> FrameType:
+    """The frame of `users_line`. For the library to call: it skips its caller unseen."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(PACKAGE) and (outer := frame.f_back) is not None:
+        frame = outer
+    return frame
 
 
 class Site(NamedTuple):

@@ -48,12 +48,11 @@ class Notes(NamedTuple):
 class Inferred(Notes):
     """The notes of a tensor that depends on a layer in train mode which acted as in inference.
 
-    Unlike a user's notes, they pass to each result, as `passed_on`, which names the layer and the line.
+    Unlike a user's notes, they pass to each result, as `passed_on`, which names the layer.
     """
 
     passed_on: Inferred
     layer: str
-    place: tuple[str, int]
 
 
 class Value:

@@ -9,7 +9,7 @@ from typing import Any
 
 from shapetape._core.dispatch import alias
 from shapetape._core.origins import PARAMETERS
-from shapetape._core.user_code import Place, users_line, warn_once
+from shapetape._core.user_code import warn_once
 from shapetape._core.value import Inferred, Value
 
 # By `id`, the layers whose latest taped input came in eval mode. A module need not be hashable.
@@ -34,7 +34,7 @@ def as_inferred(layer: object, x: Value) -> Any:
     """`x`, marked as the untaped input of a layer in train mode. What is computed from it is marked too."""
     if type(x._notes) is Inferred:
         return x
-    mark = _mark(type(layer).__name__, users_line())
+    mark = _mark(type(layer).__name__)
     marked = alias(x, None)
     marked._notes = mark
     if x._notes is not None:
@@ -48,15 +48,14 @@ def warn_if_inferred(loss: Value, differentiated: Iterable[int]) -> None:
     if type(loss._notes) is Inferred and any(id in PARAMETERS for id in differentiated):
         mark = loss._notes.passed_on
         warn_once(
-            f"this loss depends on a result that {mark.layer} computed as in inference, at "
-            f"{mark.place[0]}:{mark.place[1]}, although it is in train mode: dropout and batch statistics "
-            "are off for input without a tape. To have them on, as in PyTorch, trace() that input and "
-            "detach() the result; to have them off on purpose, call eval() on that model"
+            f"this loss depends on a result that {mark.layer} computed as in inference, although it is in "
+            "train mode: dropout and batch statistics are off for input without a tape. To have them on, as "
+            "in PyTorch, trace() that model's input and detach() its result; to have them off, call eval()"
         )
 
 
-@functools.lru_cache(maxsize=256)
-def _mark(layer: str, place: Place) -> Inferred:
+@functools.cache
+def _mark(layer: str) -> Inferred:
     mark = Inferred()
-    mark.layer, mark.place, mark.passed_on = layer, place, mark
+    mark.layer, mark.passed_on = layer, mark
     return mark

@@ -27,9 +27,9 @@ from shapetape._tensor.methods.editing import assign
 # What NumPy spends on each element of each tensor that a rule updates. See `Primitive.work`.
 _COST_PER_TARGET = 4
 
-# NumPy's results are held beside the old values until the step is complete. Past this many bytes of them,
-# even small tensors are worth a kernel that writes in place.
-_STAGED_BYTES = 1 << 24
+# NumPy's results are held beside the old values until the step is complete. Once they outgrow the cache, even
+# a small tensor is better served by a kernel that writes in place, unless it is tiny.
+_STAGED_BYTES, _TINY = 1 << 21, 1 << 10
 
 _data_of = operator.attrgetter("_data")
 
@@ -72,7 +72,9 @@ class Transaction:
                 self._rewrite_tensors(rule, settings, update)
                 continue
             work = _COST_PER_TARGET * len(targets) * array.size
-            is_worthwhile = work >= offload.LARGE or self._staged_bytes > _STAGED_BYTES
+            is_worthwhile = work >= offload.LARGE or (
+                self._staged_bytes > _STAGED_BYTES and array.size > _TINY
+            )
             if (
                 is_worthwhile
                 and math.isfinite(offload.LARGE)

@@ -95,11 +95,14 @@ class ParamGroup(Mapping[str, Any]):
         dtype, device = np.promote_types(parameter.dtype, np.float32), parameter.device
         state = []
         for name in self._settings.moments():
-            if name not in moments:
-                moments[name] = lasting_zeros(parameter.shape, dtype, device)
-            elif moments[name].dtype != dtype or moments[name].device != device:
-                relocate(moments[name], dtype, device)
-            state.append(moments[name])
+            if (moment := moments.get(name)) is None:
+                moment = moments[name] = lasting_zeros(parameter.shape, dtype, device)
+            # Every eager step asks, and arrays of one kind on the host need no closer look.
+            elif moment._data.dtype != dtype or not (
+                type(moment._data) is type(parameter._data) is np.ndarray or moment.device == device
+            ):
+                relocate(moment, dtype, device)
+            state.append(moment)
         return state
 
 
