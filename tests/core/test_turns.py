@@ -67,7 +67,7 @@ def test_a_snapshot_is_of_one_step_and_never_changes(wrap, tmp_path):
             snapshot = list(take())
             first = np.asarray(snapshot[0]).flat[0]
             time.sleep(0.002)
-            assert all((np.asarray(x) == first).all() for x in snapshot)
+            assert {value for x in snapshot for value in np.unique(np.asarray(x))} == {first}
     assert first > 1
 
 

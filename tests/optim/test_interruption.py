@@ -9,6 +9,7 @@ import pytest
 
 import shapetape as st
 from shapetape import nn, optim
+from shapetape._core.turns import turns
 from shapetape._tensor import updates
 
 
@@ -57,7 +58,7 @@ def test_an_error_at_any_line_leaves_the_state_before_or_after_the_step(make, er
     before = state()
     optimizer.step(grads)
     outcomes = {before: 0, state(): 0}
-    for moment in itertools.count(step=3):
+    for moment in itertools.count():
         for x, old in zip(live, start):
             x.copy_(old)
         sys.settrace(failing_at(moment, error))
@@ -69,6 +70,7 @@ def test_an_error_at_any_line_leaves_the_state_before_or_after_the_step(make, er
         finally:
             sys.settrace(tracing)
         outcomes[state()] += 1
+        assert not turns
     assert len(outcomes) == 2 and all(outcomes.values())
 
 

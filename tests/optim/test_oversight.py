@@ -87,6 +87,18 @@ def test_a_layer_added_after_the_optimiser_warns(mode, given, whole):
             step()
 
 
+def test_it_warns_if_wrt_is_as_old_as_the_optimiser():
+    model = Stack(nn.Linear(4, 4))
+    parameters = list(model.parameters())
+    optimizer = optim.SGD(parameters, lr=0.1)
+    model.teacher = copy.deepcopy(model.layers[0])  # On no tape, so there is nothing for it to learn.
+    with warns():
+        optimizer.step(nn.mse_loss(model(X.trace()), model.teacher(X).detach()).backward(wrt=parameters))
+    model.layers.append(nn.Linear(4, 4))
+    with warns("holds 'layers.1.weight', 'layers.1.bias', which"):
+        optimizer.step(model(X.trace()).sum().backward(wrt=parameters))
+
+
 @pytest.mark.parametrize("cure", ["group", "another optimiser", "frozen"])
 def test_an_added_layer_that_is_provided_for_does_not_warn(cure):
     model = Stack(nn.Linear(4, 4))

@@ -47,6 +47,7 @@ LOST = [
     "flat = x.transpose().reshape(-1)[1:]\nflat[0] = 2",
     "left, right = x.chunk(2, 1)\nleft.neg_()",
     "gradient = grads[model.weight]\ngradient.clamp_(-1, 1)",
+    "weight = model.weight.cpu()\nweight.mul_(2)",
     "x[x > 0].add_(1)",
     "x[[0, 1]].mul_(2).add_(1)",
     "x[[0, 1]][0] = 5",

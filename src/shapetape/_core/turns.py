@@ -32,14 +32,17 @@ def in_turn(ids: Iterable[int] | None, function: Callable[..., _Result], /, *arg
     With None it must only read, as other readers do not wait for it.
     """
     ticket = object()
-    # Not a context manager, whose `__exit__` Ctrl-C could interrupt.
+    # Neither `with` nor `finally`, whose own clean-up an interruption could skip.
     try:
         turns[ticket] = get_ident(), ids
         if len(turns) > 1:
             wait_for(ids, to_read=False)
-        return function(*args)
-    finally:
+        result = function(*args)
         turns.pop(ticket, None)
+    except BaseException:
+        turns.pop(ticket, None)
+        raise
+    return result
 
 
 def wait_for(ids: Iterable[int] | None, to_read: bool = True) -> None:

@@ -12,7 +12,8 @@ from shapetape._core.context import current_capture, depends_on, trace_context
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import is_real
 from shapetape._tensor import Tensor, zeros
-from shapetape._tensor.types.parameter import Parameter, lately_listed
+from shapetape._tensor.census import census
+from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate, snapshot_of
 from shapetape._typing.calls import CallsForward
 from shapetape.nn._members import PLAIN, Contents, is_same_setting, members
@@ -142,12 +143,12 @@ class Module(CallsForward):
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Each parameter once, frozen or not. A tied weight has the first of its names."""
-        lately_listed.append(weakref.ref(self))
+        census.listed.append(weakref.ref(self))
         return self._distinct(Parameter)
 
     def parameters(self) -> Iterator[Tensor]:
         """The tensors of `named_parameters`."""
-        lately_listed.append(weakref.ref(self))
+        census.listed.append(weakref.ref(self))
         if trace_context.get() is not None:
             return (parameter for _, parameter in self._distinct(Parameter))
         found: dict[int, Tensor] = {}

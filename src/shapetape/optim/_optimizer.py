@@ -124,8 +124,7 @@ class Optimizer:
             raise TapeError(f"{self._name}.step: every parameter is frozen, so nothing would be learned")
         if self._oversight is not None:
             self._oversight.check_mode()
-            if len(grads._arrays) > sum(map(len, due)):
-                self._oversight.check_gradients(grads._arrays)
+            self._oversight.check_parameters(grads._arrays, sum(map(len, due)))
         in_turn(_StateIds(self.param_groups), self._update_all, due)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 from shapetape._core.identity import next_id
 from shapetape._core.user_code import warn_once
 from shapetape._tensor import Tensor
+from shapetape._tensor.census import census
 from shapetape._tensor.training_modes import was_taped_in_eval
-from shapetape._tensor.types.parameter import Parameter, lately_listed, parameters_among
+from shapetape._tensor.types.parameter import Parameter
 
 _NAMES_SHOWN = 5
 
@@ -38,7 +40,7 @@ class Oversight:
         """Take in a new group. Its modules are among those whose parameters were listed lately."""
         ids = {x._id for x in parameters}
         self._held |= ids
-        candidates = {id(module): module for ref in lately_listed.copy() if (module := ref()) is not None}
+        candidates = {id(module): module for ref in census.listed.copy() if (module := ref()) is not None}
         for module in self._living_modules():
             candidates.pop(id(module), None)
         for module in candidates.values():
@@ -47,9 +49,15 @@ class Oversight:
                 self._settled.update(own)
         self._settled |= ids
 
-    def check_gradients(self, ids: Collection[int]) -> None:
-        """Warn of gradients for parameters that joined the modules later, and that no optimiser holds."""
-        strays = {x._id for x in parameters_among(ids, self._settled) if x.requires_grad}
+    def check_parameters(self, gradients: Collection[int], used: int) -> None:
+        """Warn of parameters in the loss that joined the modules later, and that no optimiser holds.
+
+        `used` is how many of the ids in `gradients` are the optimiser's own.
+        """
+        if len(gradients) == used and not census.left_out:
+            return
+        ids = itertools.chain(gradients, census.left_out)
+        strays = {x._id for x in census.among(ids, self._settled) if x.requires_grad}
         if not strays:
             return
         self._settled |= strays
@@ -84,7 +92,7 @@ class Oversight:
         The second is for a layer that was given to the optimiser by itself, and then replaced in its parent.
         """
         gone = {id for ref, ids in self._modules if ref() is not None for id in ids} - self._present().keys()
-        unheld = [x for x in parameters_among(gradients, self._held) if not _is_held(x._id)]
+        unheld = [x for x in census.among(gradients, self._held) if not _is_held(x._id)]
         successors = {x._owed.description: x._id for x in unheld}
         return [
             x

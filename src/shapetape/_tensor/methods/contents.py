@@ -11,7 +11,7 @@ import numpy as np
 from shapetape._core.contents import concrete
 from shapetape._core.dispatch import alias
 from shapetape._core.errors import TapeError
-from shapetape._core.value import Box, Value
+from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices import CPU, DeviceError, parse_device, read_only, transfer
 from shapetape._devices.dtypes import parse_dtype
 from shapetape._shapes import ShapeError
@@ -84,7 +84,7 @@ class ContentMethods(Value):
         else:
             result = converted(self, parse_dtype(target))
         result._notes = self._notes
-        return alias(self, self._tape) if result is self else result
+        return as_view_of(self, alias(self, self._tape)) if result is self else result
 
     def cpu(self) -> Any:
         """The tensor on the host."""

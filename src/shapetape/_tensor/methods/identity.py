@@ -18,6 +18,7 @@ from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import ShapeError
 from shapetape._shapes.rules import format_shape
+from shapetape._tensor.census import census
 from shapetape._tensor.conversion import copied
 from shapetape._tensor.training_modes import warn_if_inferred
 from shapetape._tensor.types.phantom import PhantomTensor
@@ -127,6 +128,7 @@ class IdentityMethods(Value):
             if type(data) is np.ndarray and not trace_context.get()
             else full_like(data, 1)
         )
+        census.note_backward(self._tape._live("backward"), wanted)
         grads = self._tape._backward(self._id, seed, wanted, keep)
         warn_if_inferred(self, grads._arrays)
         return grads

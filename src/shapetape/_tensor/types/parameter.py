@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import collections
-import weakref
-from collections.abc import Collection, Set
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from shapetape._core.context import depends_on, trace_context
 from shapetape._core.dispatch import detached
 from shapetape._core.origins import CONSTANT, PARAMETERS, Owed
 from shapetape._core.value import CLASS_OF_RANK, Notes, Value
 from shapetape._shapes.rules import format_shape
+from shapetape._tensor.census import census
 from shapetape._tensor.conversion import from_data
 from shapetape._tensor.operands import real
 from shapetape._tensor.types.base import Tensor
@@ -32,7 +30,6 @@ class Parameter(Tensor):
     """
 
     _owed: Owed
-    _highest_id: ClassVar[int] = 0
 
     def __new__(cls, data: Value | ArrayLike, requires_grad: bool = True) -> Any:
         source = real(
@@ -46,8 +43,7 @@ class Parameter(Tensor):
         parameter._notes = Notes(*value._notes) if value._notes and any(value._notes) else None
         parameter._owed = Owed(f"a parameter of shape {format_shape(value.shape)}", parameter)
         parameter.requires_grad = requires_grad
-        PARAMETERS[parameter._id] = parameter
-        Parameter._highest_id = max(Parameter._highest_id, parameter._id)
+        census.add(parameter)
         return parameter
 
     def __class_getitem__(cls, arguments: object) -> Any:
@@ -73,16 +69,6 @@ _CLASS_FOR: dict[type, type[Parameter]] = {
     rank_class: type("Parameter", (Parameter, rank_class), {"__module__": "shapetape.nn"})
     for rank_class in set(CLASS_OF_RANK)
 }
-
-# The modules whose parameters were listed last, by which an optimiser finds the model behind a bare list.
-lately_listed: collections.deque[weakref.ref[Any]] = collections.deque(maxlen=64)
-
-
-def parameters_among(ids: Collection[int], known: Set[int]) -> list[Parameter]:
-    """The parameters that have one of these ids, apart from those `known`."""
-    # Most ids of a backward pass are of results, which are newer than any parameter.
-    possible = set(filter(Parameter._highest_id.__ge__, ids)) - known
-    return [x for x in map(PARAMETERS.get, possible) if x is not None]
 
 
 def parameter_with_id(id: int) -> Parameter | None:
