@@ -40,6 +40,32 @@ def test_tape_vmap_and_compile_agree():
     assert_allclose(st.compile(gradient)(x).data, expected, rtol=1e-5)
 
 
+polar = st.Operation(
+    "polar",
+    lambda x, y: (np.hypot(x, y), np.arctan2(y, x)),
+    lambda g, out, x, y: (
+        g[0] * x / out[0] - g[1] * y / out[0] ** 2,
+        g[0] * y / out[0] + g[1] * x / out[0] ** 2,
+    ),
+    results=2,
+)
+
+
+def test_several_results():
+    x, y = st.randn(RNG, 2, 3), st.randn(RNG, 3)
+    assert st.gradcheck(polar, (x, y))
+
+    def by_angle_alone(x):
+        _, angle = st.vmap(lambda row: polar(row, y))(x.trace())
+        return angle.sum().backward()[x]
+
+    expected = -y.data / (x.data**2 + y.data**2)
+    assert_allclose(by_angle_alone(x).data, expected, rtol=1e-5)
+    assert_allclose(st.compile(by_angle_alone)(x).data, expected, rtol=1e-5)
+    with pytest.raises(TypeError, match="forward must return a tuple of 3"):
+        st.Operation("few", lambda x: (x, x), results=3)(x)
+
+
 def test_mistakes_in_a_definition_are_named():
     x = st.ones(3)
     with pytest.raises(st.ShapeError, match="needs a matrix"):

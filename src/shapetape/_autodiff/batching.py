@@ -11,6 +11,7 @@ from shapetape._core.contents import as_value
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Box, Level, Value
 from shapetape._primitives.layout import concat, full, narrow, reshape
+from shapetape._primitives.several import Bundle
 
 
 class BatchBox(Box):
@@ -43,23 +44,43 @@ class BatchLevel(Level):
         inner = list(map(unboxed, boxes, operands))
         if primitive.batch is not None:
             result = primitive.batch(batched, *inner, **params)
-        elif (first := inner[batched.index(True)]).shape[0]:
-            result = _one_by_one(primitive, batched, inner, params)
         else:
-            shape, dtype = primitive.infer(*operands, **params)
-            result = full(shape=(0, *shape), dtype=dtype, value=0, device=first.device)
+            (result,) = _one_by_one(primitive, batched, inner, params, operands)
         return self.follow(as_value(result))  # type: ignore[no-any-return]
+
+    def apply_several(self, primitive: Any, operands: Sequence[Operand], params: Mapping[str, Any]) -> Bundle:
+        boxes = [self.box_of(operand) for operand in operands]
+        batched = [box is not None for box in boxes]
+        inner = list(map(unboxed, boxes, operands))
+        if primitive.batch is None:
+            return Bundle(
+                self.follow(as_value(y)) for y in _one_by_one(primitive, batched, inner, params, operands)
+            )
+        results, have_axis = primitive.batch(batched, *inner, **params)
+        return Bundle(self.follow(y) if has else y for y, has in zip(map(as_value, results), have_axis))
 
 
 def _one_by_one(
-    primitive: Primitive, batched: list[bool], operands: Sequence[Operand], params: Mapping[str, Any]
-) -> Operand:
-    results = []
-    for position in range(operands[batched.index(True)].shape[0]):
-        examples = [
+    primitive: Primitive,
+    batched: list[bool],
+    operands: Sequence[Operand],
+    params: Mapping[str, Any],
+    examples: Sequence[Operand],
+) -> list[Operand]:
+    """The batch of each result, from one call for each example."""
+
+    def listed(result: Any) -> Any:
+        return result if primitive.multiple else [result]
+
+    first = operands[batched.index(True)]
+    if not first.shape[0]:
+        specs = listed(primitive.infer(*examples, **params))
+        return [full(shape=(0, *shape), dtype=dtype, value=0, device=first.device) for shape, dtype in specs]
+    rows = []
+    for position in range(first.shape[0]):
+        slices = [
             reshape(narrow(x, 0, position, 1), shape=x.shape[1:]) if has else x
             for has, x in zip(batched, operands)
         ]
-        result = primitive(*examples, **params)
-        results.append(reshape(result, shape=(1, *result.shape)))
-    return concat(*results, axis=0)
+        rows.append([reshape(y, shape=(1, *y.shape)) for y in listed(primitive(*slices, **params))])
+    return [concat(*column, axis=0) for column in zip(*rows)]

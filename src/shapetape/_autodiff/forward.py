@@ -13,6 +13,7 @@ from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Box, Level, Value
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import zeros_like
+from shapetape._primitives.several import Bundle
 
 
 class ForwardBox(Box):
@@ -45,27 +46,44 @@ class ForwardLevel(Level):
             return result
         tangents = [box and box.tangent for box in boxes]
         if primitive.pushforward is None:
-            tangent = _transposed_pullback(primitive, tangents, result, inner, params)
+            (tangent,) = _transposed_pullback(primitive, tangents, [result], inner, params)
         else:
             tangent = primitive.pushforward(tangents, result, *inner, **params)
         if tangent is None:
             return result
         return ForwardBox(self, result, as_value(tangent)).wrap(result._axes)  # type: ignore[no-any-return]
 
+    def apply_several(self, primitive: Any, operands: Sequence[Operand], params: Mapping[str, Any]) -> Bundle:
+        boxes = [self.box_of(operand) for operand in operands]
+        inner = list(map(unboxed, boxes, operands))
+        tangents = [box and box.tangent for box in boxes]
+        if primitive.pushforward is None:
+            results = primitive(*inner, **params)
+            changes = _transposed_pullback(primitive, tangents, results, inner, params)
+        else:
+            results, changes = primitive.pushforward(tangents, *inner, **params)
+        return Bundle(
+            y if change is None else ForwardBox(self, y, as_value(change)).wrap(y._axes)
+            for y, change in zip(map(as_value, results), changes)
+        )
+
 
 def _transposed_pullback(
-    primitive: Primitive,
+    primitive: Any,
     tangents: Sequence[Operand | None],
-    result: Value,
+    results: Sequence[Value],
     operands: Sequence[Operand],
     params: Mapping[str, Any],
-) -> Operand | None:
-    """A pullback is linear in its cotangent, so its own pullback is the pushforward."""
+) -> list[Operand | None]:
+    """A pullback is linear in its cotangents, so its own pullback is the pushforward."""
     if primitive.pullback is None:
         raise TapeError(f"{primitive.name} has no derivative; detach() its operands")
     with ReverseLevel(primitive.name) as level:
-        cotangent = level.follow(as_value(zeros_like(result)))
+        cotangents = [level.follow(as_value(zeros_like(y))) if is_real(y.dtype) else None for y in results]
         needed = [tangent is not None for tangent in tangents]
-        shares = primitive.pullback(needed, cotangent, result, *operands, **params)
+        if primitive.multiple:
+            shares = primitive.pull_several(needed, cotangents, results, *operands, **params)
+        else:
+            shares = primitive.pullback(needed, *cotangents, *results, *operands, **params)
     seeds = [(share, tangent) for share, tangent in zip(shares, tangents) if tangent is not None]
-    return level.pull(seeds, [cotangent])[0]
+    return level.pull(seeds, cotangents)

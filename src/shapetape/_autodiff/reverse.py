@@ -9,15 +9,16 @@ import numpy as np
 
 from shapetape._autodiff.levels import unboxed
 from shapetape._core import offload
+from shapetape._core.axes import axes_of
 from shapetape._core.contents import as_value
 from shapetape._core.context import current_observers, trace_context
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import next_id
-from shapetape._core.primitive import DIRECT, Operand, Primitive
+from shapetape._core.primitive import DIRECT, Operand, Primitive, SparseCotangent
 from shapetape._core.value import Box, Level, Record, Value
 from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._primitives.arithmetic import add, cast
-from shapetape._primitives.layout import slice_
+from shapetape._primitives.several import Bundle, pick
 
 # The work of a pullback, over that of its primitive or, for a view, over the number of elements.
 _COST = 4
@@ -29,75 +30,73 @@ def propagate(
     """Carry `cotangents` back to the `wanted` ids, or to all. Empties `records`, to free them as it goes."""
     relevant = None if wanted is None else _downstream(records, wanted)
     observers = current_observers()
-    # The shortcuts for host arrays hide primitives from a capture or an observer.
     untraced = trace_context.get() is None
-    # The ids whose cotangent is an array made here, which nothing else sees yet.
-    private: set[int] = set()
-    # The dtype of each half-precision cotangent that is kept in single until all its shares are in.
-    halves: dict[int, np.dtype] = {}
+    sums = _Sums(cotangents)
     try:
         while records:
             record = records.pop()
             result_id, primitive, ids, operands, params, result, _ = record
-            cotangent = cotangents.get(result_id)
-            if cotangent is None:
+            if result_id not in cotangents:
                 continue
-            if result_id in halves:
-                cotangent = cotangents[result_id] = cast(cotangent, dtype=halves.pop(result_id))
-            if wanted is not None and result_id not in wanted:
-                del cotangents[result_id]
+            if result_id in sums.widened:
+                sums.finish(result_id)
+            cotangent = (
+                cotangents[result_id] if wanted is None or result_id in wanted else cotangents.pop(result_id)
+            )
             needed = [id is not None for id in ids] if relevant is None else [id in relevant for id in ids]
             if True not in needed:
                 continue
             for observer in observers:
                 observer.differentiating(record)
-            on_host = untraced and type(cotangent) is type(result) is np.ndarray
-            if on_host and primitive is slice_:
-                _add_to_window(cotangents, private, halves, record, cotangent)
-                continue
-            pullback = primitive.pullback or _pullback_by_expansion(primitive)
-            if not (on_host and primitive.work and primitive.pullback):
+            pullback, work = primitive.pullback, primitive.work
+            if not (untraced and work and pullback and type(cotangent) is type(result) is np.ndarray):
+                pullback = pullback or _pullback_by_expansion(primitive)
                 shares = pullback(needed, cotangent, result, *operands, **params)
-            elif (work := _COST * (primitive.work(*operands, **params) or cotangent.size)) >= offload.LARGE:
-                arrays = (cotangent, result, *operands)
-                shares = offload.native().backward(primitive, needed, arrays, params, work)
-            else:
-                pullback = primitive.small_pullback or pullback
+            elif (cost := _COST * (work(*operands, **params) or cotangent.size)) < offload.LARGE:
                 shares = DIRECT.copy().run(pullback, needed, cotangent, result, *operands, **params)
+            else:
+                shares = offload.native().backward(
+                    primitive, needed, (cotangent, result, *operands), params, cost
+                )
             for id, share in zip(ids, shares):
-                if share is not None and id is not None:
-                    earlier = cotangents.get(id)
-                    if earlier is not None and is_half(share.dtype):
-                        earlier = earlier if id in halves else cast(earlier, dtype=FLOAT32)
-                        halves[id], share = share.dtype, cast(share, dtype=FLOAT32)
-                    cotangents[id] = share if earlier is None else add(earlier, share)
+                if share is None or id is None:
+                    continue
+                if id in cotangents or isinstance(share, SparseCotangent):
+                    sums.add(id, share)
+                else:
+                    cotangents[id] = share
     finally:
         for observer in observers:
             observer.differentiating(None)
-    for id, dtype in halves.items():
-        cotangents[id] = cast(cotangents[id], dtype=dtype)
+    for id in list(sums.widened):
+        sums.finish(id)
     return cotangents if wanted is None else {id: g for id, g in cotangents.items() if id in wanted}
 
 
-def _add_to_window(
-    cotangents: dict[int, Operand],
-    private: set[int],
-    halves: dict[int, np.dtype],
-    record: Record,
-    share: Operand,
-) -> None:
-    """The pullback of a slice, in place. Otherwise each step of a loop over rows would cost a whole array."""
-    _, _, (id,), (whole,), params, *_ = record
-    assert id is not None
-    earlier = cotangents.get(id)
-    if id not in private:
-        private.add(id)
-        # In the layout of the operand, so that undoing the views that made it copies nothing.
-        cotangents[id] = np.zeros_like(whole) if earlier is None else earlier.copy("K")
-    if earlier is not None and is_half(earlier.dtype):
-        halves[id], cotangents[id] = earlier.dtype, cotangents[id].astype(FLOAT32)
-    window = slice_.kernel(np, cotangents[id], **params)
-    DIRECT.copy().run(np.add, window, share, window)
+class _Sums:
+    """Adds up the shares of each cotangent. Half precision is summed in single, and rounded once."""
+
+    __slots__ = ("_owned", "_totals", "widened")
+
+    def __init__(self, totals: dict[int, Operand]) -> None:
+        self._totals = totals
+        # The ids whose total is an array made here, which nothing else sees yet.
+        self._owned: set[int] = set()
+        # The true dtype of each total that is in single precision for now.
+        self.widened: dict[int, np.dtype] = {}
+
+    def add(self, id: int, share: Operand) -> None:
+        total = self._totals.get(id)
+        if total is not None and is_half(share.dtype) and id not in self.widened:
+            self.widened[id], total = share.dtype, cast(total, dtype=FLOAT32)
+        if isinstance(share, SparseCotangent):
+            self._totals[id] = share.added_to(total, id in self._owned)
+            self._owned.add(id)
+        else:
+            self._totals[id] = add(total, cast(share, dtype=FLOAT32) if id in self.widened else share)
+
+    def finish(self, id: int) -> None:
+        self._totals[id] = cast(self._totals[id], dtype=self.widened.pop(id))
 
 
 def _downstream(records: list[Record], sources: Collection[int]) -> set[int | None]:
@@ -161,6 +160,22 @@ class ReverseLevel(Level):
         nodes = [box and box.node for box in boxes]
         self.records.append((node, primitive, nodes, inner, params, result, result._axes))
         return ReverseBox(self, result, node).wrap(result._axes)  # type: ignore[no-any-return]
+
+    def apply_several(self, primitive: Any, operands: Sequence[Operand], params: Mapping[str, Any]) -> Bundle:
+        boxes = [self.box_of(operand) for operand in operands]
+        inner = list(map(unboxed, boxes, operands))
+        bundle, bundle_node = Bundle(primitive(*inner, **params)), next_id()
+        nodes = [box and box.node for box in boxes]
+        self.records.append((bundle_node, primitive, nodes, inner, params, bundle, axes_of(())))
+        results = list(bundle)
+        for index, result in enumerate(bundle):
+            if is_real(result.dtype):
+                node = next_id()
+                self.records.append(
+                    (node, pick, [bundle_node], [bundle], {"index": index}, result, result._axes)
+                )
+                results[index] = ReverseBox(self, result, node).wrap(result._axes)
+        return Bundle(results)
 
     def pull(
         self, seeds: Iterable[tuple[Operand, Operand]], inputs: Sequence[Operand]

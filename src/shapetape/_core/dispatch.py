@@ -99,7 +99,7 @@ def _is_constant(operands: Sequence[Operand], differentiable: bool) -> bool:
 
 def _apply_in_level(
     primitive: Primitive, axes: Axes | None, operands: Sequence[Operand], params: Mapping[str, Any]
-) -> Value:
+) -> Any:
     values = [operand for operand in operands if isinstance(operand, Value)]
     levels = [value._data.level for value in values if isinstance(value._data, Box)]
     level = max(levels, key=lambda level: level.depth)
@@ -114,6 +114,8 @@ def _apply_in_level(
     # A level's rules compute with each operand on its own, so a weight must be on the tape itself.
     # The aliases are also snapshots, which later edits cannot reach.
     operands = [alias(x, tape) if isinstance(x, Value) else x for x in operands]
+    if primitive.multiple:
+        return level.apply_several(primitive, operands, params)
     result = level.apply(primitive, operands, params)
     notes = next((x._notes.passed_on for x in values if type(x._notes) is Inferred), None)
     return new_value(result._data, axes or result._axes, result._tape, result._origin, result._id, notes)  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,6 +44,18 @@ class Spec(NamedTuple):
     dtype: np.dtype
 
 
+class SparseCotangent:
+    """What a pullback may give in place of an array that is zero nearly everywhere."""
+
+    __slots__ = ()
+
+    dtype: np.dtype
+
+    def added_to(self, total: Operand | None, owned: bool) -> Operand:
+        """The sum with the shares so far. It may overwrite a `total` that is `owned`, and owns its result."""
+        raise NotImplementedError
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Primitive:
     """Call it as `primitive(*operands, **params)`, with hashable parameters.
@@ -72,16 +84,14 @@ class Primitive:
     fused: Callable[..., Expression] | None = None
     # (*operands) -> the same result from simpler primitives.
     expand: Callable[..., Operand] | None = None
-    # (planner, *views) -> a view of the result, or None: a kernel of its own. See `_kernels.planner`.
-    native: Callable[..., Any] | None = None
     # (*operands) -> how long `kernel` takes, in quarters of a nanosecond, very roughly. If that is long,
     # eager mode compiles the primitive, and its whole pullback. Left out, it always runs through NumPy.
     work: Callable[..., int] | None = None
-    # `pullback` written in NumPy, for small host arrays, where dispatch costs more than the arithmetic.
-    # Only the commonest primitives have one.
-    small_pullback: Callable[..., Sequence[Array | None]] | None = None
     # It may raise or communicate, so it runs even if nothing uses its result.
     has_effect: bool = False
+
+    # Whether it is a `MultiPrimitive`.
+    multiple: ClassVar[bool] = False
     # It only shows the elements of its one operand in another layout.
     is_view: bool = False
 
@@ -100,6 +110,10 @@ class Primitive:
         if not operands or trace_context.get() is not None:
             return self.run(operands, params)
         return self.run_on_host(operands, params)
+
+    def is_effect(self, params: Mapping[str, Any]) -> bool:
+        """Whether a call with these parameters must run even if nothing uses its result."""
+        return self.has_effect
 
     def run_on_host(self, arrays: Sequence[Operand], params: Mapping[str, Any]) -> Array:
         """The fast path: NumPy arrays, and no trace context."""

@@ -144,6 +144,12 @@ class Level:
         """Run `primitive` on values of which at least one is boxed at this level."""
         raise NotImplementedError
 
+    def apply_several(
+        self, primitive: Any, operands: Sequence[Operand], params: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        """Likewise for a `MultiPrimitive`."""
+        raise NotImplementedError
+
     def box_of(self, operand: Operand) -> Any:
         """The operand's box if it belongs to this level, else None."""
         data = operand._data if isinstance(operand, Value) else None

@@ -14,6 +14,7 @@ from shapetape._core.user_code import users_line
 from shapetape._core.value import Record, Value
 from shapetape._devices import Array, read_only
 from shapetape._display.text import shape_text, visible_array
+from shapetape._primitives.several import Bundle
 
 _Observer = TypeVar("_Observer", bound=Callable[["Event"], object])
 
@@ -114,5 +115,6 @@ class _Relay:
         self.record = record
 
     def _place_of(self, result: Any) -> tuple[str, int]:
+        result = result[0] if type(result) is Bundle else result
         found = self.places.get(id(visible_array(result) if isinstance(result, Value) else result))
         return found[1] if found else users_line()

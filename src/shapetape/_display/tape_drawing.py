@@ -11,6 +11,7 @@ from shapetape._core.errors import TapeError
 from shapetape._core.value import Value
 from shapetape._display.heat_map import as_text
 from shapetape._display.text import notes_text, shape_text
+from shapetape._primitives.several import pick
 from shapetape._tensor.operands import tensor_argument
 
 _CHARACTER, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 24, 68, 16
@@ -77,9 +78,14 @@ def draw_tape(result: Value, names: Any = None, *, limit: int = 100) -> TapeDraw
     nodes: dict[object, _Node] = {result._id: leaf(result._id, result.shape)}
     drawn: list[_Node] = []
     needed, left_out = {result._id}, 0
+    by_id = {record[0]: record for record in records}
     for id, primitive, ids, operands, _, _, axes in records:
         if id not in needed:
             continue
+        if (
+            primitive is pick and ids[0] in by_id
+        ):  # Drawn as a result of the operation that it is picked from.
+            _, primitive, ids, operands, *_ = by_id[ids[0]]
         needed.update(filter(None, ids))
         if len(drawn) >= limit:
             left_out += 1

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.context import SymbolicArray
-from shapetape._core.primitive import Operand, Primitive
+from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
+from shapetape._primitives.several import Bundle
 
 _next_number = itertools.count().__next__
 
@@ -19,10 +20,13 @@ _next_number = itertools.count().__next__
 class Node(SymbolicArray):
     """One array of a graph: the result of a primitive, or else a constant `array`, or else an input.
 
+    The node of a `MultiPrimitive` is a bundle: it has the `specs` of its results, which are `pick` nodes.
+    A parameter may be a `Graph`, such as the body of a loop, which reaches nothing but its own inputs.
+
     Operands are nodes and Python numbers. A node's `number` is higher than those of its operands.
     """
 
-    __slots__ = ("array", "device", "dtype", "number", "operands", "params", "primitive", "shape")
+    __slots__ = ("array", "device", "dtype", "number", "operands", "params", "primitive", "shape", "specs")
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype, device: str) -> None:
         self.shape = tuple(map(int, shape))
@@ -33,6 +37,7 @@ class Node(SymbolicArray):
         self.operands: Sequence[Operand] = ()
         self.params: Mapping[str, Any] = {}
         self.array: Array | None = None
+        self.specs: Sequence[Spec] = ()
 
     @property
     def sources(self) -> list[Node]:
@@ -54,9 +59,13 @@ def constant(array: Array) -> Node:
 
 def applied(primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Node:
     """The node for `primitive` on nodes and numbers."""
-    shape, dtype = primitive.infer(*operands, **params)
-    node = Node(shape, dtype, str(params.get("device") or primitive.device_of_call(operands, params)))
+    spec: Any = primitive.infer(*operands, **params)
+    node = Node(
+        spec.shape, spec.dtype, str(params.get("device") or primitive.device_of_call(operands, params))
+    )
     node.primitive, node.operands, node.params = primitive, operands, params
+    if type(spec) is Bundle:
+        node.specs = spec
     return node
 
 
@@ -72,9 +81,9 @@ def needed_by(roots: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.number)
 
 
-@dataclass
+@dataclass(eq=False)
 class Graph:
-    """What a replay computes.
+    """What a replay computes, or one pass through the body of a loop.
 
     `draws` are made on the host before each replay, in order. `effects` run in order even if nothing uses
     them. `updates` holds the new contents of some inputs, by position.

@@ -81,7 +81,7 @@ class Recording:
     ) -> SymbolicArray:
         sources = [x if type(x) in NUMBERS else self.node(x, primitive.name) for x in operands]
         node = applied(primitive, sources, params)
-        if primitive.has_effect:
+        if primitive.is_effect(params):
             self.graph.effects.append(node)
         return self.handle(node)
 

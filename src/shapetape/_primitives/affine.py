@@ -10,17 +10,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import FLOAT16
 from shapetape._primitives.arithmetic import add, guarded_mul, mul
 from shapetape._primitives.builders import like_first
 from shapetape._primitives.layout import Shape, reshape, sum_to
 from shapetape._primitives.normalization import standardize, standardize_change
 from shapetape._primitives.products import matmul, product
-from shapetape._primitives.reductions import accurate_sum, reduce_sum
+from shapetape._primitives.reductions import reduce_sum
 
 
 def _linear_kernel(xp: Any, x: Array, weight: Array, bias: Array) -> Array:
@@ -43,25 +40,12 @@ def _linear_pullback(
     ]
 
 
-def _small_linear_pullback(
-    needed: Sequence[bool], g: Array, _: Array, x: Array, weight: Array, bias: Array
-) -> list[Array | None]:
-    if x.ndim > 2 or x.dtype == FLOAT16:
-        return _linear_pullback(needed, g, _, x, weight, bias)
-    return [
-        g.dot(weight) if needed[0] else None,
-        g.T.dot(x) if needed[1] else None,
-        accurate_sum(np, g, (0,), False) if needed[2] else None,
-    ]
-
-
 # (x, weight, bias) -> `x @ weight.T + bias`, for `(..., rows, in)`, `(out, in)` and `(out,)`.
 linear: Primitive = Primitive(
     "linear",
     kernel=_linear_kernel,
     infer=lambda x, weight, bias: Spec((*x.shape[:-1], weight.shape[0]), x.dtype),
     pullback=_linear_pullback,
-    small_pullback=_small_linear_pullback,
     expand=lambda x, weight, bias: add(product(x, weight, False, True), bias),
     work=lambda x, weight, bias: (x.size * len(weight) + weight.size) // 4,
 )

@@ -13,7 +13,7 @@ from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._core.value import Value
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64
-from shapetape._kernels.specs.attention import grouped_shape, plan_attention, plan_gradient
+from shapetape._kernels.specs.attention import grouped_shape
 from shapetape._primitives.arithmetic import add, cast, div, eq, le, mul, sub, where
 from shapetape._primitives.elementary import exp
 from shapetape._primitives.layout import full_like, iota, reshape_to, sum_to, zeros_like
@@ -117,7 +117,6 @@ attention: Primitive = Primitive(
     infer=_infer,
     pullback=_pullback,
     expand=_expand,
-    native=plan_attention,
     work=_work,
 )
 
@@ -127,5 +126,4 @@ attention_gradient: Primitive = Primitive(
     kernel=_kernel_from(_expand_gradient),
     infer=lambda cotangent, *operands, of, **params: Spec(operands[of].shape, cotangent.dtype),
     expand=_expand_gradient,
-    native=plan_gradient,
 )

@@ -13,7 +13,6 @@ from typing import Any
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._kernels.specs.convolution import plan_convolution, plan_correlation, plan_transposed
 from shapetape._kernels.specs.windows import Windows
 from shapetape._primitives.arithmetic import add
 from shapetape._primitives.builders import each, linear_in_each, total
@@ -164,7 +163,6 @@ convolve: Primitive = _with_bias(
         "convolve",
         kernel=_kernel(_add_convolution, _infer_convolution),
         infer=_infer_convolution,
-        native=plan_convolution,
         work=lambda x, weight, *bias, windows, groups: _work(len(x), weight.shape, windows),
         pullback=each(
             lambda g, y, x, weight, *bias, **params: convolve_transposed(g, weight, **params),
@@ -180,7 +178,6 @@ convolve_transposed: Primitive = _with_bias(
         "convolve_transposed",
         kernel=_kernel(_add_transposed, _infer_transposed),
         infer=_infer_transposed,
-        native=plan_transposed,
         work=lambda x, weight, *bias, windows, groups: _work(len(x), weight.shape, windows),
         pullback=each(
             lambda g, x, y, weight, *bias, **params: convolve(g, weight, **params),
@@ -196,7 +193,6 @@ correlate: Primitive = linear_in_each(
         "correlate",
         kernel=_kernel(_add_correlation, _infer_correlation),
         infer=_infer_correlation,
-        native=plan_correlation,
         work=lambda x, y, **params: _work(
             len(x), _infer_correlation(x, y, **params).shape, params["windows"]
         ),

@@ -7,9 +7,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from shapetape._core.primitive import NUMBERS, Operand, Primitive, Spec
+import numpy as np
+
+from shapetape._core.context import trace_context
+from shapetape._core.primitive import DIRECT, NUMBERS, Operand, Primitive, SparseCotangent, Spec
 from shapetape._devices import Array, device_of, transfer
-from shapetape._primitives.builders import each, linear_in_each
+from shapetape._primitives.builders import each, like_first, linear_in_each
 
 Shape = tuple[int, ...]
 
@@ -33,6 +36,18 @@ move: Primitive = linear_in_each(
         pullback=each(lambda g, y, x, device: move(g, device=device_of(x))),
         batch=lambda batched, x, device: move(x, device=device),
     )
+)
+
+
+# The operand, as something that no derivative passes through. It is how `detach` shows in a nested graph.
+stop_gradient: Primitive = Primitive(
+    "stop_gradient",
+    kernel=lambda xp, x: x,
+    infer=like_first,
+    pullback=each(None),
+    pushforward=lambda tangents, y, x: None,
+    batch=lambda batched, x: stop_gradient(x),
+    expand=lambda x: x,
 )
 
 
@@ -82,7 +97,6 @@ broadcast: Primitive = linear_in_each(
 )
 
 
-@functools.lru_cache(1024)
 @functools.lru_cache(maxsize=1 << 12)
 def window(starts: Shape, sizes: Shape, steps: Shape) -> tuple[Any, ...]:
     """The NumPy index of a window. The ellipsis keeps a window of rank 0 an array."""
@@ -100,6 +114,31 @@ def _unslice(xp: Any, x: Array, shape: Shape, starts: Shape, steps: Shape) -> Ar
     return result
 
 
+class _InWindow(SparseCotangent):
+    """The cotangent of a slice. Added in place, or each step of a loop over rows would cost a whole array."""
+
+    __slots__ = ("_cotangent", "_index", "_whole", "dtype")
+
+    def __init__(self, cotangent: Array, whole: Array, index: tuple[Any, ...]) -> None:
+        self._cotangent, self._whole, self._index, self.dtype = cotangent, whole, index, cotangent.dtype
+
+    def added_to(self, total: Array | None, owned: bool) -> Array:
+        if total is None:
+            # In the layout of the operand, so that undoing the views that made it copies nothing.
+            total = np.zeros_like(self._whole)
+        elif not owned:
+            total = total.copy("K")
+        part = total[self._index]
+        DIRECT.copy().run(np.add, part, self._cotangent, part)
+        return total
+
+
+def _pull_slice(g: Operand, _: Operand, x: Operand, starts: Shape, sizes: Shape, steps: Shape) -> Operand:
+    if type(g) is type(x) is np.ndarray and trace_context.get() is None:
+        return _InWindow(g, x, window(starts, sizes, steps))
+    return unslice(g, shape=x.shape, starts=starts, steps=steps)
+
+
 # Along each axis, `sizes` elements from `starts`, `steps` apart. A negative step flips.
 slice_: Primitive = linear_in_each(
     Primitive(
@@ -107,9 +146,7 @@ slice_: Primitive = linear_in_each(
         is_view=True,
         kernel=lambda xp, x, starts, sizes, steps: x[window(starts, sizes, steps)],
         infer=lambda x, starts, sizes, steps: Spec(sizes, x.dtype),
-        pullback=each(
-            lambda g, y, x, starts, sizes, steps: unslice(g, shape=x.shape, starts=starts, steps=steps)
-        ),
+        pullback=each(_pull_slice),
         batch=lambda batched, x, starts, sizes, steps: slice_(
             x, starts=(0, *starts), sizes=(x.shape[0], *sizes), steps=(1, *steps)
         ),

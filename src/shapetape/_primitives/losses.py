@@ -102,21 +102,12 @@ def _squared_error_pullback(
     return [share if needed[0] else None, neg(share) if needed[1] else None]
 
 
-def _small_squared_error_pullback(
-    needed: Sequence[bool], g: Array, _: Array, a: Array, b: Array, divisor: int
-) -> list[Array | None]:
-    if needed[1] or not (a.ndim and g):
-        return _squared_error_pullback(needed, g, _, a, b, divisor)
-    return [(a - b) * (g.item() * 2 / divisor), None]
-
-
 # The sum of the squared differences of two operands of one shape, over a positive `divisor`.
 squared_error: Primitive = Primitive(
     "squared_error",
     kernel=_squared_error_kernel,
     infer=lambda a, b, divisor: Spec((), a.dtype),
     pullback=_squared_error_pullback,
-    small_pullback=_small_squared_error_pullback,
     expand=_expand_squared_error,
     work=per_element(4),
 )

@@ -10,7 +10,6 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import INT32
-from shapetape._kernels.specs.pooling import plan_max_pool, plan_unpick, plan_winners
 from shapetape._kernels.specs.windows import Windows
 from shapetape._primitives.builders import each, linear_in_each, per_element
 from shapetape._primitives.convolution import merge_leading
@@ -64,7 +63,6 @@ max_pool = _pooling(
     "max_pool",
     _max_pool,
     lambda x, windows: Spec((*x.shape[:2], *windows.grid), x.dtype),
-    native=plan_max_pool,
     pullback=each(lambda g, y, x, windows: unpick(g, winners(x, windows=windows), windows=windows)),
     pushforward=lambda tangents, y, x, windows: pick(
         tangents[0], winners(x, windows=windows), windows=windows
@@ -73,7 +71,7 @@ max_pool = _pooling(
 
 # For each window, the number of the tap that holds its first NaN, or else its first maximum.
 winners: Primitive = _pooling(
-    "winners", _winners, lambda x, windows: Spec((*x.shape[:2], *windows.grid), INT32), native=plan_winners
+    "winners", _winners, lambda x, windows: Spec((*x.shape[:2], *windows.grid), INT32)
 )
 
 # (image, taps) -> from each window, the element at its tap.
@@ -92,7 +90,6 @@ unpick: Primitive = linear_in_each(
         "unpick",
         _unpick,
         lambda y, taps, windows: Spec((*y.shape[:2], *windows.image), y.dtype),
-        native=plan_unpick,
         pullback=each(lambda g, x, y, taps, windows: pick(g, taps, windows=windows), None),
     )
 )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from shapetape._compiler.lower.rules import LOWERINGS
 from shapetape._kernels.cpu.ops.catalogue import KERNELS
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import input_
@@ -58,7 +59,7 @@ class Immediate:
 
 
 def check(planner, primitive, *arrays, **params):
-    result = primitive.native(planner, *map(planner.holding, arrays), **params)
+    result = LOWERINGS[primitive](planner, None, *map(planner.holding, arrays), **params)
     if planner.runs:
         # The operands are small integers, so every order of summation gives the same.
         np.testing.assert_array_equal(planner.array(result), primitive.kernel(np, *arrays, **params))
@@ -154,7 +155,9 @@ def test_minimal_filtering_rounds_well_and_keeps_nan_in_its_windows():
     x, weight = rng.uniform(0, 1, (1, 64, 16, 16)), rng.normal(size=(64, 64, 3, 3)) / 24
     x[0, 5, 7, 8] = np.nan
     operands = (planner.holding(array.astype(np.float32)) for array in (x, weight))
-    result = planner.array(convolution.convolve.native(planner, *operands, windows=windows, groups=1))
+    result = planner.array(
+        LOWERINGS[convolution.convolve](planner, None, *operands, windows=windows, groups=1)
+    )
     assert "winograd" in planner.kernels[0].stages[0].emit.__module__
     expected = convolution.convolve.kernel(np, x, weight, windows=windows, groups=1)
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-6)

@@ -67,6 +67,12 @@ class LoweringContext:
             self.copy(view, self._copies[key])
         return self._copies[key]
 
+    def reshaped(self, view: View, shape: Shape) -> View:
+        """`view` in another shape, copied if no strides can give it."""
+        result = view.reshaped(shape) or self.arranged(view).reshaped(shape)
+        assert result is not None
+        return result
+
     def padded(self, view: View, before: Shape, after: Shape, order: Sequence[int] | None = None) -> View:
         if not any((*before, *after)):
             return self.arranged(view, order)

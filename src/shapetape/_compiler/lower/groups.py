@@ -41,7 +41,7 @@ class Group:
             squeezed = result.reshaped(tuple(size for size in result.shape if size > 1))
             assert squeezed is not None
             self.loops = [Loop(self.number, self.call.label, "result", squeezed)]
-        self._transposes = any(x.label == "copy" and crosses(x.reads[0]) for x in self.loops)
+        self._transposes = any(x.copies and crosses(x.reads[0]) for x in self.loops)
         self.row_axes: Shape = ()
         self.before: set[Group] = set()
         self.after: set[Group] = set()

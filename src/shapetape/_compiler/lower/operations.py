@@ -50,6 +50,11 @@ class Loop(NamedTuple):
         return self.kind in ("sum", "prod", "max", "min")
 
     @property
+    def copies(self) -> bool:
+        """Whether it only moves elements."""
+        return self.kind == "map" and self.value is not None and self.value.op == "input"
+
+    @property
     def still_axes(self) -> Shape:
         """The axes along which the target does not move."""
         return tuple(axis for axis, stride in enumerate(self.target.strides) if not stride)

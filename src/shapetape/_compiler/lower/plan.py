@@ -27,7 +27,7 @@ from shapetape._kernels.specs.view import Buffer, Shape, View
 class Step(NamedTuple):
     """A kernel spec, and the place of each of its slots.
 
-    For an `ArrayCall`, `views` says how to see each place as an array: the reads, and then the result.
+    For an `ArrayCall`, `views` says how to see each place as an array: the reads, and then the results.
     """
 
     label: str

@@ -68,7 +68,7 @@ class _Divider:
             )
             self._phases[node] = max([earliest, *waits])
             # Nothing overtakes a check or a message.
-            if node.primitive is not None and node.primitive.has_effect:
+            if node.primitive is not None and node.primitive.is_effect(node.params):
                 earliest = self._phases[node]
 
     def _classify(self, node: Node) -> list[int]:

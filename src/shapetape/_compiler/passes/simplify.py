@@ -58,7 +58,7 @@ class _Simplifier:
 
     def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Node:
         operands = [x if type(x) is Node or type(x) in NUMBERS else self.constant(x) for x in operands]
-        if primitive.has_effect and primitive is not indexing.check_index:
+        if primitive.is_effect(params) and primitive is not indexing.check_index:
             self.effects.append(applied(primitive, operands, params))
             return self.effects[-1]
         key = (primitive, *map(_key, operands), *((name, _key(params[name])) for name in sorted(params)))
@@ -71,7 +71,7 @@ class _Simplifier:
         assert primitive is not None
         if (primitive.fused or primitive in VIEWS) and (uniform := self._fold_uniform(node)):
             return uniform
-        if self._static.issuperset(node.sources):
+        if self._static.issuperset(node.sources) and not primitive.multiple:
             if primitive in VIEWS or primitive in (layout.full, layout.iota):
                 self._static.add(node)
                 return node

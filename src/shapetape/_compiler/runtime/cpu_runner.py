@@ -126,19 +126,20 @@ class _ArrayStep:
         ]
 
     def __call__(self, arrays: Arrays) -> None:
-        *reads, result = (
+        views = (
             np.ndarray(shape, dtype, arrays[array], offset, strides)
             if 0 not in shape
             else np.empty(shape, dtype)
             for shape, dtype, (array, offset), strides in self._views
         )
         primitive, operands, params = self._call
-        views = iter(reads)
-        result[...] = primitive.run_on_host([next(views) if x is None else x for x in operands], params)
+        computed = primitive.run_on_host([next(views) if x is None else x for x in operands], params)
+        for place, result in zip(views, computed if primitive.multiple else [computed]):
+            place[...] = result
 
     def timed(self, arrays: Arrays) -> list[float]:
         """The seconds that it takes. One with an effect, such as talking to other processes, is left out."""
-        if self._call.primitive.has_effect:
+        if self._call.primitive.is_effect(self._call.params):
             return [float("nan")]
         start = time.perf_counter()
         try:

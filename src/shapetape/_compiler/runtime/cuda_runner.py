@@ -169,22 +169,23 @@ class CudaRunner:
     def _run_array_kernel(self, step: Step, arrays: Arrays) -> None:
         """Run a primitive's CuPy kernel on views of the plan's memory."""
         assert isinstance(step.spec, ArrayCall)
-        *reads, result = (
+        views = (
             strided_view(arrays[array], offset, view.shape, view.dtype, view.strides)
             for view, (array, offset) in zip(step.views, step.places)
         )
         primitive, operands, params = step.spec
-        views = iter(reads)
-        result[...] = primitive.kernel(
+        computed = primitive.kernel(
             self._cupy, *(next(views) if x is None else x for x in operands), **params
         )
+        for place, result in zip(views, computed if primitive.multiple else [computed]):
+            place[...] = result
 
     def _timed(self, number: int, arrays: Arrays) -> float:
         """The seconds of one step. One with an effect, such as talking to other processes, is left out."""
         step = self.plan.steps[number]
         if not isinstance(step.spec, ArrayCall):
             return seconds_each(self._launches[number], _TIMED_REPEATS)
-        if step.spec.primitive.has_effect:
+        if step.spec.primitive.is_effect(step.spec.params):
             return math.nan
         start = time.perf_counter()
         try:

@@ -1,11 +1,12 @@
 """What a heavy primitive sees of the compiler when it asks for a native kernel.
 
-A primitive's `native` rule is `(planner, *operands, **params) -> View | None`, where the operands are
+Its planning function, which `_compiler/lower/rules/kernels.py` registers, is
+`(planner, *operands, **params) -> View | None`, where the operands are
 views with any strides and no size of zero. It returns a view of its result in whatever layout suits
 it, and element-wise work downstream keeps that layout. None declines, as for an unsupported dtype:
 the primitive then runs through `expand` or its array kernel.
 
-    def _native(planner, x, weight, stride):
+    def plan_convolution(planner, x, weight, stride):
         x = planner.arranged(x, CHANNELS_LAST)
         y = planner.allocate(shape, x.dtype, CHANNELS_LAST)
         describe = lambda x, weight, epilogue: Convolution(x, weight, stride, epilogue)
