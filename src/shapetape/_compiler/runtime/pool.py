@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import math
@@ -31,8 +30,7 @@ _FEWEST_BLOCKS = 32
 
 def writable(array: np.ndarray, owned: bool) -> np.ndarray:
     """`array` if it is `owned` and starts on a cache line, or else a row-major copy that is and does."""
-    # Every eager step asks, and `array.ctypes` is several times slower.
-    if owned and (not array.size or ctypes.addressof(ctypes.c_char.from_buffer(array)) % ALIGNMENT == 0):
+    if owned and array.ctypes.data % ALIGNMENT == 0:
         return array
     memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % ALIGNMENT)
