@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,19 +72,25 @@ class Process:
 
 
 @contextlib.contextmanager
-def started(contender: Contender) -> Iterator[Process]:
-    """A fresh process for `contender`, which has imported nothing of it yet."""
+def started(contender: Contender, cache: str | None = None) -> Iterator[Process]:
+    """A fresh process for `contender`, which has imported nothing of it yet.
+
+    shapetape keeps its compiled code in the folder `cache`, or else starts with an empty one.
+    """
     environment = os.environ | (_KEEP_HEAP if contender.keeps_heap else {})
     cores = sorted(os.sched_getaffinity(0))[: 1 if contender.one_core else None]
-    with subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.speed.worker"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        cwd=ROOT,
-        env=environment,
-        preexec_fn=functools.partial(os.sched_setaffinity, 0, cores),
-    ) as pipes:
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.speed.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=ROOT,
+            env=environment | {"SHAPETAPE_CACHE_DIR": cache or empty},
+            preexec_fn=functools.partial(os.sched_setaffinity, 0, cores),
+        ) as pipes,
+    ):
         try:
             yield Process(contender, pipes)
         finally:

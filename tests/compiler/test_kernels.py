@@ -7,7 +7,7 @@ import shapetape as st
 from shapetape import nn, optim
 from shapetape._core.primitive import Primitive
 from shapetape._kernels.cpu.ops import nest_schedule
-from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.cpu.ops.catalogue import KERNELS, code_for
 from shapetape._kernels.cpu.runtime.program import program_of
 from shapetape._kernels.cpu.target import use_target
 from shapetape._primitives.builders import like_first
@@ -74,7 +74,7 @@ def test_work_fuses_into_one_kernel_that_stays_inside_its_buffers(name, target):
     expected = [x.data for x in (expected if isinstance(expected, tuple) else [expected])]
     with use_target(TARGETS[target]):
         (step,) = plan_of(function, *args).steps
-    program = program_of(KERNELS[type(step.spec)](step.spec, TARGETS[target]))
+    program = program_of(code_for(step.spec, TARGETS[target]))
     for at_start in (True, False):
         inputs = [guarded(x.data, at_start) for x in args]
         outputs = [guarded(np.zeros(x.shape, x.dtype), at_start) for x in expected]
@@ -93,7 +93,7 @@ def test_a_training_step_compiles_for_other_processors(target):
         optimizer.step(nn.cross_entropy(model(tokens.trace()), labels).backward(wrt=model))
 
     steps = plan_of(step, st.tensor([1, 2, 3]), st.tensor([0, 4, 1])).steps
-    assert all(compile_only(KERNELS[type(x.spec)](x.spec, FOREIGN_TARGETS[target])) for x in steps)
+    assert all(compile_only(code_for(x.spec, FOREIGN_TARGETS[target])) for x in steps)
 
 
 def test_dead_repeated_and_constant_work_is_dropped():

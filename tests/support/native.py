@@ -8,9 +8,10 @@ from unittest import mock
 
 import numpy as np
 
-from shapetape._kernels.cpu.llvm.ir import Module
+from shapetape._kernels.cpu.code import emitted
+from shapetape._kernels.cpu.kernel import Kernel
 from shapetape._kernels.cpu.runtime.engine import object_code
-from shapetape._kernels.cpu.runtime.program import _per_thread, define_stage, program_of
+from shapetape._kernels.cpu.runtime.program import _per_thread, program_of
 from shapetape._kernels.cpu.target import AVX2, AVX512, NEON, SSE, host_target, runs_here
 
 
@@ -41,12 +42,16 @@ def guarded(array, at_start=False):
     return copy
 
 
+def _code(kernel):
+    return emitted(kernel) if isinstance(kernel, Kernel) else kernel
+
+
 def run_kernel(kernel, *arrays):
     """Run on guarded copies of the arrays, once for each end, and return the copies.
 
     The workspace is guarded too, and starts as zeros one time and as NaN the other.
     """
-    program = program_of(kernel)
+    program = program_of(_code(kernel))
     runs = [tuple(guarded(array, at_start) for array in arrays) for at_start in (True, False)]
     for copies, filler in zip(runs, (0, -1)):
         words = guarded(np.full(program.workspace_bytes // 8, filler))
@@ -60,7 +65,4 @@ def run_kernel(kernel, *arrays):
 
 def compile_only(kernel):
     """The object code of a kernel whose target this processor may not be able to run."""
-    module = Module(kernel.target)
-    for index, stage in enumerate(kernel.stages):
-        define_stage(module, f"stage{index}", kernel, stage)
-    return object_code(module)
+    return object_code(list(dict.fromkeys(_code(kernel).routines)))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shapetape._kernels.cpu.ops.attention import attention_kernel, gradients_kernel
+from shapetape._kernels.cpu.ops.catalogue import code_for
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients, AttentionInputs
 from shapetape._primitives.attention import attention, attention_gradient
@@ -48,12 +48,10 @@ def case(seed):
 def test_random_sizes(seed):
     forward, backward, operands, cotangent, params = case(seed)
     target, tolerance = list(TARGETS.values())[seed % 3], 500 * np.finfo(cotangent.dtype).eps
-    result = run_kernel(attention_kernel(forward, target), *operands, np.zeros_like(cotangent))[-1]
+    result = run_kernel(code_for(forward, target), *operands, np.zeros_like(cotangent))[-1]
     np.testing.assert_allclose(result, attention(*operands, **params), tolerance, tolerance)
     outputs = map(np.zeros_like, operands[:3])
-    for of, actual in enumerate(
-        run_kernel(gradients_kernel(backward, target), *operands, cotangent, *outputs)[-3:]
-    ):
+    for of, actual in enumerate(run_kernel(code_for(backward, target), *operands, cotangent, *outputs)[-3:]):
         expected = attention_gradient(cotangent, *operands, of=of, **params)
         np.testing.assert_allclose(actual, expected, tolerance, tolerance)
 
@@ -61,5 +59,5 @@ def test_random_sizes(seed):
 @pytest.mark.parametrize("target", FOREIGN_TARGETS.values(), ids=FOREIGN_TARGETS)
 def test_compiles_for_other_processors(target):
     forward, backward, *_ = case(1)
-    assert compile_only(attention_kernel(forward, target))
-    assert compile_only(gradients_kernel(backward, target))
+    assert compile_only(code_for(forward, target))
+    assert compile_only(code_for(backward, target))

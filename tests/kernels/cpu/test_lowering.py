@@ -55,7 +55,7 @@ def map_kernel(target, roots, arrays):
                 (pointer + i).store(value.splat(lanes), mask)
 
     dtypes = tuple(x.dtype.name for x in (*arrays, *roots))
-    return Kernel((tuple(roots), size, dtypes), target, dtypes, (Stage(1, emit),))
+    return Kernel(target, dtypes, (Stage(1, emit),))
 
 
 def compute(target, roots, *arrays):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shapetape._kernels.cpu.ops.product import product_kernel
+from shapetape._kernels.cpu.ops.catalogue import code_for
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.product import MatrixProduct
@@ -43,7 +43,7 @@ def case(batch, rows, columns, depth, left="dense", right="dense", dtype=np.floa
 
 def check(target, *arguments, **options):
     product, bases, expected = case(*arguments, **options)
-    for actual, wanted in zip(run_kernel(product_kernel(product, target), *bases)[3:], expected):
+    for actual, wanted in zip(run_kernel(code_for(product, target), *bases)[3:], expected):
         np.testing.assert_array_equal(actual, wanted, err_msg=str((arguments, options)))
 
 
@@ -91,11 +91,11 @@ def test_a_costly_epilogue_takes_several_vectors_at_once(target, sizes):
     store = Store(
         product.epilogue.stores[0].target, expression.call("tanh", expression.input_(0, bases[0].dtype))
     )
-    kernel = product_kernel(replace(product, epilogue=Epilogue((), (store,))), target)
+    kernel = code_for(replace(product, epilogue=Epilogue((), (store,))), target)
     np.testing.assert_allclose(run_kernel(kernel, *bases[:4])[3], np.tanh(bases[0] @ bases[1]), 1e-6)
 
 
 @pytest.mark.parametrize("target", FOREIGN_TARGETS.values(), ids=FOREIGN_TARGETS)
 def test_compiles_for_other_processors(target):
     for sizes in (90, 333, 70), (2, 333, 700):
-        assert compile_only(product_kernel(case((), *sizes, "dense", "transposed")[0], target))
+        assert compile_only(code_for(case((), *sizes, "dense", "transposed")[0], target))

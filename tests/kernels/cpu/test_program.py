@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from shapetape._kernels.cpu.code import emitted
 from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.runtime import program as programs
 from shapetape._kernels.cpu.runtime.engine import object_code
-from shapetape._kernels.cpu.runtime.executor import runtime_module
+from shapetape._kernels.cpu.runtime.executor import executor
 from shapetape._kernels.cpu.runtime.program import KernelFault, Launch, Place, Program, program_of
 from shapetape._kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from shapetape._kernels.cpu.target import NEON, host_target
@@ -51,7 +51,7 @@ def reverse_and_count(tasks=13):
             (pointers[0] + i).store((pointers[1] + (SIZE - 1 - i)).load())
 
     stages = Stage(tasks, first), Stage(tasks, second)
-    return Kernel(("reverse", tasks), TARGET, ("int64",), stages, (("int64", SIZE),))
+    return emitted(Kernel(TARGET, ("int64",), stages, (("int64", SIZE),)))
 
 
 def counting_program(repeats):
@@ -65,9 +65,9 @@ def check_counts(program, repeats, calls=1):
     np.testing.assert_array_equal(x, np.arange(SIZE) + repeats * calls)
 
 
-def per_task(name, dtype, tasks, emit):
+def per_task(dtype, tasks, emit):
     """A kernel that does `emit(builder, pointer)` for one element in each task."""
-    return Kernel((name, tasks), TARGET, (dtype,), (Stage(tasks, lambda b, task, p: emit(b, p[0] + task)),))
+    return emitted(Kernel(TARGET, (dtype,), (Stage(tasks, lambda b, task, p: emit(b, p[0] + task)),)))
 
 
 def thread_ids(tasks):
@@ -78,7 +78,7 @@ def thread_ids(tasks):
         pointer.store(b.call("pthread_self", "int64"))
 
     ids = np.zeros(tasks, np.int64)
-    program_of(per_task("who", "int64", tasks, emit))((ids,))
+    program_of(per_task("int64", tasks, emit))((ids,))
     return set(ids.tolist())
 
 
@@ -116,7 +116,7 @@ def test_places_have_offsets_and_timing_has_a_figure_for_each_launch():
 
 
 def test_the_lowest_tasks_fault_is_raised_and_nothing_later_runs(threads):
-    check = per_task("check", "int64", 40, lambda b, p: b.fail_if(p.load() < 0, p.load(), code=3))
+    check = per_task("int64", 40, lambda b, p: b.fail_if(p.load() < 0, p.load(), code=3))
     count = Launch(reverse_and_count(), (Place(1),))
     program = Program([count, Launch(check, (Place(0),)), count])
     indices, counts = 11 - np.arange(40), np.zeros(SIZE, np.int64)
@@ -142,7 +142,7 @@ def test_anything_but_a_tuple_of_arrays_is_refused():
 
 def test_code_is_shared_and_freed_with_its_last_program():
     first, second = program_of(reverse_and_count(5)), program_of(reverse_and_count(5))
-    library = weakref.ref(programs._loaded[reverse_and_count(5)].library)
+    library = weakref.ref(reverse_and_count(5).routines[0].library)
     del first
     second((np.arange(SIZE),))
     assert library() is not None
@@ -154,7 +154,7 @@ def test_code_is_shared_and_freed_with_its_last_program():
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the constants are those of x86")
 def test_kernels_ignore_the_callers_rounding_mode_and_restore_it_with_the_flags(threads):
     libm, upward, every_flag = ctypes.CDLL(ctypes.util.find_library("m")), 0x800, 0x3D
-    program = program_of(per_task("invert", "float64", 64, lambda b, p: p.store(1 / p.load())))
+    program = program_of(per_task("float64", 64, lambda b, p: p.store(1 / p.load())))
     x = np.arange(64.0)
     libm.fesetround(upward)
     try:
@@ -168,7 +168,7 @@ def test_kernels_ignore_the_callers_rounding_mode_and_restore_it_with_the_flags(
 
 
 def test_the_runtime_compiles_for_arm():
-    assert object_code(runtime_module(NEON, 4096))
+    assert object_code([executor(NEON)])
 
 
 def test_a_child_forked_in_the_middle_of_a_stage_gets_a_pool_of_its_own():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shapetape._compiler.lower.rules import LOWERINGS
-from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.cpu.ops.catalogue import KERNELS, code_for
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import input_
 from shapetape._kernels.specs.view import Buffer, View, dense_strides
@@ -44,11 +44,12 @@ class Immediate:
     def kernel(self, describe, reads, writes):
         views = [*reads, *writes]
         spec = describe(*(Access(slot, x.dtype, x.strides) for slot, x in enumerate(views)))
-        kernel = KERNELS[type(spec)](spec, self.target)
-        self.kernels.append(kernel)
+        self.kernels.append(KERNELS[type(spec)](spec, self.target))
         if self.runs:
             buffers = [view.buffer for view in views]
-            self.memory |= zip(buffers, run_kernel(kernel, *map(self.memory.get, buffers)))
+            self.memory |= zip(
+                buffers, run_kernel(code_for(spec, self.target), *map(self.memory.get, buffers))
+            )
         return writes
 
     def kernel_with_epilogue(self, describe, reads, result):

@@ -16,7 +16,7 @@ from shapetape._compiler.runtime.pool import Demand, writable
 from shapetape._core.references import COUNTS_ARE_EXACT
 from shapetape._devices import CPU
 from shapetape._graph.graph import Graph
-from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.cpu.ops.catalogue import KERNELS, code_for
 from shapetape._kernels.cpu.runtime.array_check import array_check
 from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Launch, Place, Program
 from shapetape._kernels.cpu.target import current_target
@@ -101,7 +101,7 @@ class CpuRunner:
 def _program(steps: Sequence[Step]) -> Program:
     target = current_target()
     specs = dict.fromkeys(step.spec for step in steps)
-    kernels = {spec: KERNELS[type(spec)](spec, target) for spec in specs}
+    kernels = {spec: code_for(spec, target) for spec in specs}
     return Program([Launch(kernels[x.spec], tuple(Place(*place) for place in x.places)) for x in steps])
 
 

@@ -1,14 +1,14 @@
 """The convention that every CPU kernel follows.
 
 A kernel is one or more stages, run in order. A stage is a function of a task index, the running thread's
-scratch memory and the kernel's buffers. Its tasks may run in any order and on any thread. Their number is
-fixed when the kernel is made, so the result does not depend on who runs which.
+scratch memory and the kernel's buffers. Its tasks may run in any order and on any thread. Their number
+follows from the sizes and the target, so the result does not depend on who runs which.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.pointers import Pointer
@@ -31,17 +31,16 @@ class Stage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A scheduled kernel. Kernels with equal specs and targets share their machine code.
+    """A scheduled kernel. Any number in it may be a size, which its code then takes as an argument.
 
     `buffers` holds the dtype of each buffer. `temporaries` holds the dtype and length of each array that
     stages pass to one another; they start uninitialised and aligned to a cache line.
     """
 
-    spec: Hashable
     target: Target
-    buffers: tuple[str, ...] = field(compare=False)
-    stages: tuple[Stage, ...] = field(compare=False)
-    temporaries: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    buffers: tuple[str, ...]
+    stages: tuple[Stage, ...]
+    temporaries: tuple[tuple[str, int], ...] = ()
 
 
 def buffer_dtypes(accesses: Sequence[Access], epilogue: Epilogue | None = None) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapetape._kernels.cpu.runtime.threads import get_num_threads, read_system_file
+from shapetape._kernels.sizes import lift
 
 ITEM_SIZE = {"bool": 1, "uint8": 1, "float16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
 
@@ -43,10 +44,12 @@ class Target:
 
     def tasks(self, cost: float, limit: int) -> int:
         """How many tasks, `limit` at most, to make of work worth `cost` vector instructions."""
-        if self.threads == 1:
-            return 1
-        count = min(math.floor(cost / _TASK_COST), self.threads * _TASKS_PER_THREAD, limit)
-        return max(1, count - count % self.threads if count > self.threads else count)
+        return 1 if self.threads == 1 else lift(_tasks, self.threads, cost, limit)
+
+
+def _tasks(threads: int, cost: float, limit: int) -> int:
+    count = min(math.floor(cost / _TASK_COST), threads * _TASKS_PER_THREAD, limit)
+    return max(1, count - count % threads if count > threads else count)
 
 
 AVX512 = Target("x86_64", "x86-64-v4", "", vector_bytes=64, registers=32, l2_bytes=1 << 20)

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from shapetape._kernels.sizes import decide
 from shapetape._kernels.specs.access import Access, Epilogue
 from shapetape._kernels.specs.planner import Planner
 from shapetape._kernels.specs.view import View
@@ -45,6 +46,10 @@ class Channels(NamedTuple):
     groups: int
     inputs: int
     outputs: int
+
+    def constant(self) -> Channels:
+        """With any sizes pinned, for code that has the channels built in."""
+        return Channels(*map(int, self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +159,7 @@ def _walk_back(along: Slide) -> tuple[Walk, tuple[int, int]]:
     common = math.gcd(along.stride, along.dilation)
     tap_step, back = along.stride // common, along.dilation // common
     phases = []
-    for position in range(min(along.stride, along.extent)):
+    for position in range(decide(min, along.stride, along.extent)):
         # The taps that reach this position are `tap_step` apart. There may be none.
         reaching = [
             t
@@ -163,7 +168,7 @@ def _walk_back(along: Slide) -> tuple[Walk, tuple[int, int]]:
         ]
         tap = reaching[0] if reaching else along.taps
         window = (position + along.before - tap * along.dilation) // along.stride
-        counts = len(range(position, along.extent, along.stride)), len(range(tap, along.taps, tap_step))
+        counts = (along.extent - 1 - position) // along.stride + 1, len(range(tap, along.taps, tap_step))
         phases.append(Phase(position, *counts, window, tap))
     before = max([0, *((p.taps - 1) * back - p.first_source for p in phases if p.taps)])
     after = max([0, *(p.first_source + p.results - along.windows for p in phases if p.taps)])

@@ -26,10 +26,15 @@ class Slide(NamedTuple):
     before: int = 0
 
     @property
-    def after(self) -> int:
-        """How far the last window reaches past the end."""
+    def overhang(self) -> int:
+        """How far the last window reaches past the end. It is negative if that stops short."""
         last = (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation - self.before
-        return max(0, last + 1 - self.extent)
+        return last + 1 - self.extent
+
+    @property
+    def after(self) -> int:
+        """How much padding the end needs."""
+        return max(0, self.overhang)
 
     def reach(self, tap: int) -> tuple[slice, slice]:
         """The windows in which `tap` is not padding, and the positions that it reads there."""

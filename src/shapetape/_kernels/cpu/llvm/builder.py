@@ -11,10 +11,12 @@ The sum of `size` floats, at any vector width:
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from shapetape._kernels.cpu.llvm.ir import Function, Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.routine import Routine
 from shapetape._kernels.cpu.llvm.values import (
     FLOATS,
     LLVM_TYPES,
@@ -25,13 +27,16 @@ from shapetape._kernels.cpu.llvm.values import (
     type_text,
 )
 from shapetape._kernels.cpu.target import ITEM_SIZE
+from shapetape._kernels.sizes import fixed, may_remain
 
 CACHE_LINE = 64
+
+_subroutines: weakref.WeakValueDictionary[Hashable, Routine] = weakref.WeakValueDictionary()
 
 
 def ceil_div(size: int, step: int) -> int:
     """How many steps cover `size`."""
-    return -(-size // step)
+    return (size + (step - 1)) // step
 
 
 def round_up(size: int, step: int) -> int:
@@ -62,43 +67,60 @@ class Builder(Function):
             self.leave(self.index(code))
 
     def subroutine(self, key: Hashable, body: Callable[..., None], *arguments: Pointer | Register) -> None:
-        """Call `body(builder, *arguments)` as a function of its own, emitted once per module and `key`.
+        """Call `body(builder, *arguments)` as a routine of its own, which all kernels share by `key`.
 
         Compile time goes with the amount of code, so this suits whatever several places need. The key
         must cover everything that `body` bakes in, and `body` may use no value but its arguments.
         """
         values = [x.address if isinstance(x, Pointer) else x for x in arguments]
-        key = (key, *(x.dtype for x in arguments), *(value.lanes for value in values))
-        name = self.module.subroutines.get(key)
-        if name is None:
-            name = self.module.subroutines[key] = f"subroutine{len(self.module.subroutines)}"
-            inner = Builder(self.module)
+        key = (key, self.target, *(x.dtype for x in arguments), *(value.lanes for value in values))
+        routine = _subroutines.get(key)
+        if routine is None:
+            inner = Builder(Module(self.target))
             parameters = [inner.fresh(value.dtype, value.lanes) for value in values]
             pairs = zip(arguments, parameters)
             body(inner, *(Pointer(new, x.dtype) if isinstance(x, Pointer) else new for x, new in pairs))
             inner.emit("ret void")
-            inner.define(name, "void", parameters, "internal")
-        self.emit(f"call void @{name}({', '.join(map(str, values))})")
+            inner.define("void", parameters)
+            routine = _subroutines[key] = inner.module.routine()
+        function = self.pure(f"inttoptr {self.argument(routine)} to ptr", "pointer")
+        self.emit(f"call void {function.name}({', '.join(map(str, values))})")
 
     def share(self, task: Register, tasks: int, size: int, step: int = 1) -> tuple[Register, Register]:
         """The start and stop of one task's even share of `range(size)`, cut at multiples of `step`."""
         steps = ceil_div(size, step)
-        if tasks == 1:
+        if fixed(tasks) == 1:
             return self.index(0), self.index(size)
-        if steps % tasks == 0:
+        if fixed(steps % tasks) == 0:
             start = task * (steps // tasks * step)
             stop = start + steps // tasks * step
         else:
             start, stop = (task * steps) // tasks * step, ((task + 1) * steps) // tasks * step
-        return start, self.minimum(stop, size) if size % step else stop
+        return start, stop if fixed(size % step) == 0 else self.minimum(stop, size)
 
     def unravel(self, position: Register, sizes: Sequence[int]) -> list[Register]:
         """The row-major coordinates of `position` in a grid of `sizes`."""
-        coordinates = []
-        for size in reversed(sizes[1:]):
-            coordinates.append(position % size)
-            position //= size
-        return [position if sizes[0] > 1 else self.index(0), *reversed(coordinates)] if sizes else []
+        outermost = next((axis for axis, size in enumerate(sizes) if fixed(size) != 1), len(sizes))
+        coordinates = [self.index(0)] * len(sizes)
+        for axis in reversed(range(outermost, len(sizes))):
+            coordinates[axis] = position if axis == outermost else position % sizes[axis]
+            position = position if axis == outermost else position // sizes[axis]
+        return coordinates
+
+    def grid(self, start: Register, stop: Register, sizes: Sequence[int]) -> Iterator[list[Register]]:
+        """Loop over some row-major positions of a grid, and yield their coordinates.
+
+        It divides once for each line, and not for each position: dividing by an argument is slow.
+        """
+        axes = [axis for axis, size in enumerate(sizes) if fixed(size) != 1]
+        if len(axes) < 2:
+            yield from (self.unravel(position, sizes) for position in self.loop(start, stop))
+            return
+        last, length = axes[-1], sizes[axes[-1]]
+        for line in self.loop(start // length, (stop + (length - 1)) // length):
+            outer, first = self.unravel(line, sizes[:last]), line * length
+            for inner in self.loop(self.maximum(start - first, 0), self.minimum(stop - first, length)):
+                yield [*outer, inner, *[self.index(0)] * (len(sizes) - last - 1)]
 
     def offset(self, coordinates: Sequence[Index], strides: Sequence[int]) -> Register:
         """The sum of each coordinate times its stride."""
@@ -110,7 +132,9 @@ class Builder(Function):
         The body is emitted twice at most: for whole vectors, with the mask None, and for the remainder.
         """
         first, end = self.index(start), self.index(stop)
-        remainder = self.maximum(end - first, 0) % lanes
+        is_even = not isinstance(start, Register) and not isinstance(stop, Register)
+        is_even = is_even and not may_remain(stop - start, lanes)  # type: ignore[arg-type]
+        remainder = self.index(0) if is_even else self.maximum(end - first, 0) % lanes
         whole = end - remainder
         for position in self.loop(first, whole, lanes):
             yield position, None
@@ -128,6 +152,12 @@ class Builder(Function):
     def iota(self, lanes: int, dtype: str = "int32") -> Register:
         """0, 1, 2 and so on."""
         return self.vector(range(lanes), dtype)
+
+    def steps(self, lanes: int, stride: int, dtype: str) -> Register:
+        """0, `stride`, twice that and so on."""
+        if fixed(stride) is None:
+            return self.iota(lanes, dtype) * stride
+        return self.vector([lane * stride for lane in range(lanes)], dtype)
 
     def first_lanes(self, count: Index, lanes: int) -> Register:
         """The mask of the first `count` lanes. The count may be negative, or more than `lanes`."""

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
+from shapetape._kernels.cpu.llvm.routine import SELF, Routine, routine_of
 from shapetape._kernels.cpu.llvm.values import Index, Operand, Register, literal, type_text
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import Size, fixed
 
 if TYPE_CHECKING:
     from shapetape._kernels.cpu.llvm.builder import Builder
 
 
 class Module:
-    """Functions that are compiled together, and share their subroutines.
+    """The functions of one routine, as they are being written.
 
     Code that is not `optimised` compiles five times as fast, but keeps its values on the stack.
     """
@@ -26,14 +28,12 @@ class Module:
         self.optimised = optimised
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
-        self.subroutines: dict[Hashable, str] = {}
+        self.exports: list[str] = []
 
-    def text(self) -> str:
-        # Without the two widths LLVM splits 512-bit vectors in half on some processors.
-        bits = self.target.vector_bytes * 8
-        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        attributes = f"attributes #0 = {{ noinline nounwind {widths} }}"
-        return "\n".join([*self.declarations.values(), *self.definitions, attributes])
+    def routine(self) -> Routine:
+        """The finished module."""
+        text = "\n".join(self.definitions)
+        return routine_of(self.target, self.optimised, self.declarations.values(), text, self.exports)
 
 
 class Variable:
@@ -67,9 +67,15 @@ class Function:
         self._block = "entry"
         self._scopes = [_Scope()]
         self._numbers = itertools.count()
+        # In a kernel's stage: the table of its arguments, and what is to follow the pointers there.
+        self._table: Register | None = None
+        self._pointers = 0
+        self.arguments: dict[Size | Routine, Register] = {}
 
-    def define(self, name: str, result: str, parameters: Sequence[Register], linkage: str = "") -> None:
+    def define(self, result: str, parameters: Sequence[Register], name: str = SELF) -> None:
         """Add the finished function to its module. Its last instruction must be a return."""
+        linkage = "" if name.startswith(SELF) else "internal"
+        self.module.exports += [] if linkage else [name]
         header = f"define {linkage} {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
         self.module.definitions.append("\n".join([header, *self._lines, "}"]))
 
@@ -78,11 +84,34 @@ class Function:
         return Register(cast("Builder", self), f"%v{next(self._numbers)}", dtype, lanes)
 
     def constant(self, number: float, dtype: str, lanes: int = 1) -> Register:
-        """The same number in every lane."""
+        """The same number in every lane. A stage takes a size as an argument; anything else pins it."""
+        if isinstance(number, Size):
+            if self._table is not None and type(number.value) is int:
+                return self.argument(number).to(dtype).splat(lanes)
+            number = number.pinned()
         text = literal(number, dtype)
         if lanes > 1:
             text = f"splat ({type_text(dtype, 1)} {text})"
         return Register(cast("Builder", self), text, dtype, lanes, number)
+
+    def take_arguments(self, table: Register, pointers: int) -> None:
+        """Make this a stage, whose `arguments` follow so many pointers in `table`."""
+        self._table, self._pointers = table, pointers
+
+    def argument(self, content: Size | Routine) -> Register:
+        """A word that the stage gets with each launch: a size, or the address of a routine."""
+        if content not in self.arguments:
+            place, word = self.fresh("pointer"), self.fresh("int64")
+            position = self._pointers + len(self.arguments)
+            self.emit_at_entry(f"{place.name} = getelementptr i64, {self._table}, i64 {position}")
+            self.emit_at_entry(f"{word.name} = load i64, {place}")
+            self.arguments[content] = word
+        return self.arguments[content]
+
+    def address_of(self, symbol: str) -> Register:
+        """The address that the engine's `symbols` give for this name, as an integer."""
+        self.module.declarations[symbol] = f"@{symbol} = external global i8"
+        return self.pure(f"ptrtoint ptr @{symbol} to i64", "int64")
 
     def index(self, index: Index) -> Register:
         """An int64 value from a Python integer or any integer value."""
@@ -151,7 +180,11 @@ class Function:
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Register]:
         """Emit a loop over `range(start, stop, step)`, which may be empty. The step is positive."""
         first, end = self.index(start), self.index(stop)
-        if first.known is not None and end.known is not None and end.known - first.known <= step:
+        if (
+            first.known is not None
+            and end.known is not None
+            and end.known - first.known <= (fixed(step) or 1)
+        ):
             if first.known < end.known:
                 yield first
             return
@@ -160,7 +193,7 @@ class Function:
             for _ in self.do_while(lambda: counter.value < end):
                 index = counter.value
                 yield index
-                counter.value = self.pure(f"add nsw {index}, {step}", "int64")
+                counter.value = self.pure(f"add nsw {index}, {self.index(step).name}", "int64")
 
     def do_while(self, again: Callable[[], Register]) -> Iterator[None]:
         """Emit a loop whose body runs once, and then for as long as `again()` is true at its end."""

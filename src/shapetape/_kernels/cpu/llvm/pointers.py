@@ -124,7 +124,7 @@ class Pointer:
 
     def _strided(self, lanes: int, stride: int) -> Register:
         dtype = "int32" if abs(stride) * lanes < 2**31 else "int64"
-        return self.builder.vector([lane * stride for lane in range(lanes)], dtype)
+        return self.builder.steps(lanes, stride, dtype)
 
     def _masked_name(self, kind: str, address: Register, lanes: int) -> str:
         element = {"float32": "f32", "float64": "f64"}.get(self._stored, LLVM_TYPES[self._stored])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
@@ -15,8 +16,16 @@ from shapetape._kernels.cpu.llvm.exponentials import softmax_exp
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Index, Operand, Register
 from shapetape._kernels.cpu.ops.packing import pack
-from shapetape._kernels.cpu.ops.tile import MOST_ROWS, Matrix, TileShape, choose_tile, multiply_tile
+from shapetape._kernels.cpu.ops.tile import (
+    MANY_ROWS,
+    MOST_ROWS,
+    Matrix,
+    TileShape,
+    choose_tile,
+    multiply_tile,
+)
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
+from shapetape._kernels.sizes import decide, fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients, AttentionInputs
 
@@ -29,7 +38,7 @@ _SOFTMAX_COST = 30
 
 def attention_kernel(attention: Attention, target: Target) -> Kernel:
     """Schedule the forward pass. A unit of work is a block of queries."""
-    inputs = attention.inputs
+    inputs = _with_constant_widths(attention.inputs)
     size = _block_size(inputs, target)
     grid = [*inputs.batch, ceil_div(inputs.queries, size)]
     tasks = target.tasks(_cost(inputs, target), math.prod(grid))
@@ -46,14 +55,15 @@ def attention_kernel(attention: Attention, target: Target) -> Kernel:
                 mixed, block.count, inputs.value_width, block.own_rows(attention.result), block.reciprocals
             )
 
-    return Kernel(attention, target, _dtypes(inputs, 1), (Stage(tasks, emit),))
+    return Kernel(target, _dtypes(inputs, 1), (Stage(tasks, emit),))
 
 
 def gradients_kernel(gradients: AttentionGradients, target: Target) -> Kernel:
     """Schedule the backward pass. A unit of work is a head of keys, with all the queries that read it."""
-    inputs, size = gradients.inputs, _block_size(gradients.inputs, target)
+    inputs, size = _with_constant_widths(gradients.inputs), _block_size(gradients.inputs, target)
     own = [1 if axis in gradients.shared else length for axis, length in enumerate(inputs.batch)]
-    sharing = [length // kept for length, kept in zip(inputs.batch, own)] + [ceil_div(inputs.queries, size)]
+    sharing = [length if axis in gradients.shared else 1 for axis, length in enumerate(inputs.batch)]
+    sharing.append(ceil_div(inputs.queries, size))
     tasks = target.tasks(2.5 * _cost(inputs, target), math.prod(own))
 
     def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
@@ -77,13 +87,27 @@ def gradients_kernel(gradients: AttentionGradients, target: Target) -> Kernel:
             _write(of_k, inputs.keys, inputs.width, block.rows(gradients.k, head), inputs.scale)
             _write(of_v, inputs.keys, inputs.value_width, block.rows(gradients.v, head), 1.0)
 
-    return Kernel(gradients, target, _dtypes(inputs, 4), (Stage(tasks, emit),))
+    return Kernel(target, _dtypes(inputs, 4), (Stage(tasks, emit),))
+
+
+def _with_constant_widths(inputs: AttentionInputs) -> AttentionInputs:
+    """They decide the shapes of tiles."""
+    return replace(inputs, width=int(inputs.width), value_width=int(inputs.value_width))
 
 
 def _block_size(inputs: AttentionInputs, target: Target) -> int:
-    lanes = target.lanes(inputs.q.dtype.name)
-    wanted = max(2 * lanes, _SHORT_BLOCK if inputs.queries <= _SHORT_SEQUENCE else _LONG_BLOCK)
-    return min(wanted, round_up(inputs.queries, lanes))
+    return decide(_block_for, inputs.queries, target.lanes(inputs.q.dtype.name))
+
+
+def _block_for(queries: int, lanes: int) -> int:
+    if queries <= lanes:
+        return lanes
+    return max(2 * lanes, _SHORT_BLOCK if queries <= _SHORT_SEQUENCE else _LONG_BLOCK)
+
+
+def _rows_of_tiles(rows: int, plenty: int) -> int:
+    """The rows to choose a tile for, in a few classes, so that a growing sequence soon needs no new code."""
+    return plenty if rows >= MOST_ROWS else 1 << rows.bit_length() - 1
 
 
 def _cost(inputs: AttentionInputs, target: Target) -> float:
@@ -116,7 +140,8 @@ class _Block:
         self.dtype = inputs.q.dtype.name
         self.lanes, self.size = b.target.lanes(self.dtype), _block_size(inputs, b.target)
         # All tiles whose rows are keys have one height, so that they end together.
-        self.key_tile = choose_tile(b.target, self.dtype, inputs.keys, max(self.size, inputs.width))
+        keys = decide(_rows_of_tiles, inputs.keys, MANY_ROWS)
+        self.key_tile = choose_tile(b.target, self.dtype, keys, max(self.size, inputs.width))
         self.padded_keys = round_up(inputs.keys, self.key_tile.rows)
         self.transposed = self.scratch(max(inputs.width, inputs.value_width), self.size)
         self.powers = self.score_scratch()
@@ -129,7 +154,9 @@ class _Block:
         return Matrix(self.b.scratch(self.dtype, rows * stride), stride)
 
     def _query_tile(self, width: int) -> TileShape:
-        return choose_tile(self.b.target, self.dtype, min(self.size, self.inputs.queries), width)
+        return choose_tile(
+            self.b.target, self.dtype, decide(_rows_of_tiles, self.inputs.queries, self.size), width
+        )
 
     def query_scratch(self, width: int) -> Matrix:
         """A row for each query, and spare ones for the last tile."""
@@ -215,7 +242,7 @@ class _Block:
         b, inputs, lanes = self.b, self.inputs, self.softmax_lanes
         score = self.powers.at(key, lane).start.load(lanes) * inputs.scale
         if inputs.mask:
-            inside = b.first_lanes(self.count - lane, lanes) if inputs.queries % lanes else None
+            inside = None if fixed(inputs.queries % lanes) == 0 else b.first_lanes(self.count - lane, lanes)
             along_queries, along_keys = inputs.mask.strides[-2:]
             start = self.own_rows(inputs.mask).at(lane).start + key * along_keys
             mask = start.load(lanes, inside, along_queries if inputs.queries > 1 else 0)

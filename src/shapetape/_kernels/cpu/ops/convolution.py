@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div
@@ -18,6 +19,7 @@ from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_convolution import winograd_convolution
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import largest, smallest
 from shapetape._kernels.specs.convolution import Convolution
 
 # Each unit packs weights for itself, which takes about as long as using them on a few pixels.
@@ -29,11 +31,12 @@ _EPILOGUE_COST = 4
 
 def convolution_kernel(convolution: Convolution, target: Target) -> Kernel:
     """Schedule `convolution`. The kernel has a buffer for each slot."""
+    convolution = replace(convolution, channels=convolution.channels.constant())
     if kernel := winograd_convolution(convolution, target):
         return kernel
     schedule = _Schedule(convolution, target)
     stage = Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, pointers).emit(task))
-    return Kernel(convolution, target, buffers_of(convolution), (stage,))
+    return Kernel(target, buffers_of(convolution), (stage,))
 
 
 class _Schedule:
@@ -43,7 +46,7 @@ class _Schedule:
         self.convolution = convolution
         walks = convolution.down, convolution.across
         phases = math.prod(len(walk.phases) for walk in walks)
-        count = convolution.batch * math.prod(max(phase.results for phase in walk.phases) for walk in walks)
+        count = convolution.batch * math.prod(largest(*(x.results for x in walk.phases)) for walk in walks)
         self.tiling = tiling = Tiling(target, convolution.channels, count, convolution.source.dtype.name)
         self.depth = tiling.inputs * math.prod(max(phase.taps for phase in walk.phases) for walk in walks)
         tile, size = tiling.tile, convolution.source.dtype.itemsize
@@ -58,14 +61,14 @@ class _Schedule:
             )
         bundles, bundle_columns = ceil_div(tiling.panels, self.bundle), self.bundle * tile.columns
         fitting = min(_MOST_COLUMNS, target.l2_bytes // 2 // max(1, self.depth * size)) // bundle_columns
-        for_threads = ceil_div(wanted, phases * max(1, count // _FEWEST_PIXELS))
-        self.blocks = min(bundles, max(ceil_div(bundles, max(1, fitting)), for_threads))
-        self.parts = min(ceil_div(wanted, phases * self.blocks), ceil_div(count, tile.rows))
+        for_threads = ceil_div(wanted, phases * largest(1, count // _FEWEST_PIXELS))
+        self.blocks = smallest(bundles, largest(ceil_div(bundles, max(1, fitting)), for_threads))
+        self.parts = smallest(ceil_div(wanted, phases * self.blocks), ceil_div(count, tile.rows))
         self.units = self.parts * phases * self.blocks
-        self.tasks = self.units if wanted > 1 else 1
+        self.tasks = 1 + smallest(wanted - 1, 1) * (self.units - 1)
         self.block_columns = ceil_div(bundles, self.blocks) * bundle_columns
         strips = target.l1_bytes // 4 // (self.block_columns * size * tile.rows)
-        self.block_pixels = max(_FEWEST_STRIPS, strips) * tile.rows
+        self.block_pixels = largest(_FEWEST_STRIPS, strips) * tile.rows
 
 
 class _Task:
@@ -84,7 +87,7 @@ class _Task:
     def emit(self, task: Register) -> None:
         b, schedule, convolution = self.b, self.schedule, self.convolution
         phases = len(convolution.down.phases), len(convolution.across.phases)
-        for unit in b.loop(0, schedule.units) if schedule.tasks == 1 else [task]:
+        for unit in b.loop(*b.share(task, schedule.tasks, schedule.units)):
             part, down, across, block = b.unravel(unit, [schedule.parts, *phases, schedule.blocks])
             self.down = RunningPhase(b, convolution.down, down)
             self.across = RunningPhase(b, convolution.across, across)

@@ -12,7 +12,17 @@ from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.packing import pack, transposes
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, window
+from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.convolution import Convolution, Walk
+
+
+def _chosen(b: Builder, choices: Sequence[int], index: Index) -> Register:
+    if None not in map(fixed, choices):
+        return b.index(choices[0]) if len(set(choices)) == 1 else b.vector(choices, "int64").lane(index)
+    value = b.index(choices[0])
+    for number, choice in enumerate(choices[1:], 1):
+        value = b.select(b.index(index).equals(number), choice, value)
+    return value
 
 
 class RunningPhase:
@@ -20,10 +30,7 @@ class RunningPhase:
 
     def __init__(self, b: Builder, walk: Walk, index: Index):
         self.walk = walk
-        fields = (
-            b.index(row[0]) if len(set(row)) == 1 else b.vector(row, "int64").lane(index)
-            for row in zip(*walk.phases)
-        )
+        fields = (_chosen(b, row, index) for row in zip(*walk.phases))
         self._result, self.results, self.taps, self._source, self._tap = fields
 
     def result(self, index: Register) -> Register:

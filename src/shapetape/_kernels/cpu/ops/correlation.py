@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, round_up
@@ -17,6 +18,7 @@ from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_correlation import winograd_correlation
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import lift, smallest
 from shapetape._kernels.specs.convolution import Correlation
 
 # So many rows of a panel are transposed at a time, from the first cache.
@@ -25,12 +27,17 @@ _ROWS_AT_ONCE = 64
 
 def correlation_kernel(correlation: Correlation, target: Target) -> Kernel:
     """Schedule `correlation`."""
+    correlation = replace(correlation, channels=correlation.channels.constant())
     if kernel := winograd_correlation(correlation, target):
         return kernel
     plan = _Schedule(correlation, target)
     stages = Stage(plan.tasks, plan.sum_part), Stage(plan.final_tasks, plan.add_parts)
     buffers = buffer_dtypes([correlation.source, correlation.change, correlation.result])
-    return Kernel(correlation, target, buffers, stages, ((plan.tiling.dtype, plan.parts * plan.part_size),))
+    return Kernel(target, buffers, stages, ((plan.tiling.dtype, plan.parts * plan.part_size),))
+
+
+def _blocks(panels: int, tasks: int, pixel_blocks: int, is_large: bool) -> int:
+    return min(panels, tasks) if is_large or pixel_blocks < tasks else 1
 
 
 class _Schedule:
@@ -51,8 +58,8 @@ class _Schedule:
         wanted = target.tasks(vectors * self.pixels, self.pixels * tiling.panels)
         # Each part has sums of its own, so a large weight is shared out by panels instead.
         large = self.part_size * dtype.itemsize > target.l2_bytes // 2
-        self.blocks = min(tiling.panels, wanted) if large or self.pixels < wanted * self.block_pixels else 1
-        self.parts = min(ceil_div(wanted, self.blocks), self.pixels)
+        self.blocks = lift(_blocks, tiling.panels, wanted, self.pixels // self.block_pixels, large)
+        self.parts = smallest(ceil_div(wanted, self.blocks), self.pixels)
         self.tasks = self.parts * self.blocks
         self.final_tasks = target.tasks(vectors * (self.parts + tiling.lanes), tiling.panels)
 

@@ -28,4 +28,4 @@ def index_check_kernel(check: IndexCheck, target: Target) -> Kernel:
         b.fail_if(high >= check.size, high)
         b.fail_if(low < check.lowest, low)
 
-    return Kernel(check, target, (check.indices.dtype.name,), (Stage(1, emit),))
+    return Kernel(target, (check.indices.dtype.name,), (Stage(1, emit),))

@@ -20,6 +20,7 @@ from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.nest_schedule import SHORT_SUM, NestSchedule, Sweep
 from shapetape._kernels.cpu.ops.nest_transpose import transposing_kernel
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access, Store
 from shapetape._kernels.specs.expression import Expression, call, input_, make
 from shapetape._kernels.specs.nest import Combine, Jump, Lookup, LoopNest, Position, Total
@@ -47,7 +48,7 @@ def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
         (schedule.partial_dtype(total).name, schedule.tasks * schedule.partial_size(total))
         for total in nest.totals
     )
-    return Kernel(nest, target, tuple(dtypes[slot] for slot in range(len(dtypes))), tuple(stages), partials)
+    return Kernel(target, tuple(dtypes[slot] for slot in range(len(dtypes))), tuple(stages), partials)
 
 
 @dataclass
@@ -93,7 +94,7 @@ class _Task:
             self.carried = {
                 (total, position): self._accumulator(total.combine, total.value.dtype, SHORT_SUM)
                 for total in schedule.carried
-                for position in range(0, schedule.width, self.lanes)
+                for position in self._carried_positions()
             }
             self._units(everywhere, first, b.minimum(stop, first + SHORT_SUM) if schedule.carried else stop)
             for (total, position), accumulator in self.carried.items():
@@ -101,13 +102,13 @@ class _Task:
         if schedule.streamed:
             b.fence()
 
+    def _carried_positions(self) -> range:
+        return range(0, int(self.schedule.vectors) * self.lanes, self.lanes)
+
     def _units(self, known: Known, start: Register, stop: Register) -> None:
         b, schedule = self.b, self.schedule
         sizes = [self.nest.shape[axis] for axis in schedule.unit_axes]
-        for unit in b.loop(start, stop):
-            *coordinates, piece = b.unravel(unit, [*sizes, schedule.pieces])
-            if not sizes and schedule.pieces == 1:
-                piece = b.index(0)
+        for *coordinates, piece in b.grid(start, stop, [*sizes, schedule.pieces]):
             self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), piece)
 
     def _clear_of_loads(self, store: Store) -> Register:
@@ -126,7 +127,7 @@ class _Task:
         b, schedule = self.b, self.schedule
         if schedule.side_by_side:
             first = point.coordinates[schedule.last] = piece * self.lanes
-            if schedule.width % self.lanes:
+            if schedule.has_remainder:
                 point.mask = b.first_lanes(schedule.width - first, self.lanes)
         for done, sweep in enumerate(schedule.sweeps):
             self._hoist(known, point, done)
@@ -170,17 +171,20 @@ class _Task:
     def _vectors(self, piece: Register) -> Iterator[tuple[Register, Register | None]]:
         """Loop over one piece of the last axis. Only the last piece can end in a partial vector."""
         b, schedule = self.b, self.schedule
-        remainder = schedule.width % self.lanes
-        whole = schedule.width - remainder
         if schedule.carried:
-            yield from ((b.index(position), None) for position in range(0, whole, self.lanes))
-        else:
-            start, stop = b.share(piece, schedule.pieces, whole, self.lanes)
-            yield from ((position, None) for position in b.loop(start, stop, self.lanes))
-        if remainder and schedule.pieces == 1:
-            yield b.index(whole), b.first_lanes(remainder, self.lanes)
-        elif remainder:
-            with b.when(piece.equals(schedule.pieces - 1)):
+            *whole_vectors, final = self._carried_positions()
+            yield from ((b.index(position), None) for position in whole_vectors)
+            yield (
+                b.index(final),
+                b.first_lanes(schedule.width - final, self.lanes) if schedule.has_remainder else None,
+            )
+            return
+        remainder = schedule.width % self.lanes if schedule.has_remainder else 0
+        whole = schedule.width - remainder
+        start, stop = b.share(piece, schedule.pieces, whole, self.lanes)
+        yield from ((position, None) for position in b.loop(start, stop, self.lanes))
+        if schedule.has_remainder:
+            with b.when(b.select(piece.equals(schedule.pieces - 1), b.index(remainder), 0) > 0):
                 yield b.index(whole), b.first_lanes(remainder, self.lanes)
 
     def _visit(
@@ -255,15 +259,14 @@ class _Task:
                     self._prefetch(self._pointer(access, point), access.dtype.itemsize)
                 return self._pointer(access, point).load(lanes, mask, access.strides[-1])
             case Position(strides, offset, dtype):
-                steps = self.b.vector([lane * strides[-1] for lane in range(lanes)], dtype.name)
+                steps = self.b.steps(lanes, strides[-1], dtype.name)
                 return steps + (self._offset(strides, point) + offset).to(dtype.name)
             case Lookup(base, jump):
                 self._compute([jump.index], known, point)
                 pointer, distance = self._pointer(base, point), self._jump(jump, known)
                 if distance.lanes == 1:
                     return (pointer + distance).load(lanes, mask, base.strides[-1])
-                steps = self.b.vector([lane * base.strides[-1] for lane in range(lanes)], "int64")
-                return pointer.gather(distance + steps, mask)
+                return pointer.gather(distance + self.b.steps(lanes, base.strides[-1], "int64"), mask)
         raise AssertionError("a row reduction was used before its sweep")
 
     def _prefetch(self, vector: Pointer, itemsize: int) -> None:
@@ -324,10 +327,12 @@ def _finish_totals(b: Builder, schedule: NestSchedule, pointers: Sequence[Pointe
     totals = schedule.nest.totals
     for total, partials in zip(totals, pointers[len(pointers) - len(totals) :]):
         size, room = schedule.total_size(total), schedule.partial_size(total)
-        for position, mask in b.chunks(0, size, schedule.lanes if size > 1 else 1):
-            result = b.variable((partials + position).load(schedule.lanes if size > 1 else 1))
+        lanes = 1 if fixed(size) == 1 else schedule.lanes
+        wide = schedule.widest_dtype(total.combine, total.target.dtype).name
+        for position, mask in b.chunks(0, size, lanes):
+            result = b.variable((partials + position).load(lanes).to(wide))
             for task in b.loop(1, schedule.tasks):
-                share = (partials + (task * room + position)).load(result.value.lanes)
+                share = (partials + (task * room + position)).load(lanes).to(wide)
                 result.value = _combine(b, total.combine, result.value, share)
             (pointers[total.target.slot] + position).store(result.value.to(total.target.dtype.name), mask)
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from shapetape._kernels.cpu.llvm.builder import ceil_div, round_up
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import decide, fixed, largest, lift, may_remain, smallest
 from shapetape._kernels.specs.access import Access, Store
 from shapetape._kernels.specs.expression import Expression
 from shapetape._kernels.specs.nest import Combine, LoopNest, RowReduction, Total
@@ -30,6 +31,20 @@ _LONGEST_KEPT_ROW = 1 << 16
 _STREAMING_BYTES = 24 << 20
 # Registers side by side hide each other's latency, but take longer to compile.
 _WORTH_UNROLLING, _WORTH_UNROLLING_MORE = 1 << 14, 1 << 19
+
+
+def _unrolled_lanes(lanes: int, size: int, width: int, has_polynomial: bool) -> int:
+    if size >= _WORTH_UNROLLING and width >= 2 * lanes:
+        lanes *= 4 if has_polynomial and size >= _WORTH_UNROLLING_MORE and width >= 32 * lanes else 2
+    return min(lanes, 1 << (width - 1).bit_length())
+
+
+def _pieces(rows: int, tasks: int, vectors: int) -> int:
+    return min(vectors, tasks // math.gcd(tasks, rows)) if rows < 4 * tasks else 1
+
+
+def _tasks_for_short_sums(tasks: int, units: int, threads: int) -> int:
+    return tasks if units <= tasks * SHORT_SUM else round_up(ceil_div(units, SHORT_SUM), threads)
 
 
 @dataclass
@@ -61,10 +76,12 @@ class NestSchedule:
         self.vectors = ceil_div(self.width, self.lanes)
         self.lines = math.prod(nest.shape[axis] for axis in self.swept_axes)
         self.vectors_per_row = self.lines * (1 if self.side_by_side else self.vectors)
+        self.has_remainder = may_remain(self.width, self.lanes)
         self._divide(target)
         self.row_stores = [store for store in nest.stores if self._once_per_row(store)]
         self.sweeps = self._arrange_sweeps()
         self.carried = self._choose_carried()
+        self.short_totals = self._shorten_totals(target)
         from_memory = self._sweeps_past_the_cache()
         self.streamed = self._choose_streamed(target) if from_memory else set()
         self.prefetched = self._choose_prefetched() if from_memory else set()
@@ -84,11 +101,16 @@ class NestSchedule:
 
     def partial_dtype(self, total: Total) -> np.dtype:
         """The type of one task's share of a total."""
-        kept = moving_axes(total.target.strides)
+        if total in self.short_totals:
+            return total.target.dtype
+        if total in self.carried or not any(total.target.strides):
+            return self.widest_dtype(total.combine, total.target.dtype)
         terms = math.prod(self.nest.shape) // self.total_size(total)
-        if kept <= {self.last} and self.pieces == 1:
-            terms = ceil_div(terms, self.tasks)
         return self.accumulator_dtype(total.combine, total.target.dtype, terms)
+
+    def widest_dtype(self, combine: Combine, dtype: np.dtype) -> np.dtype:
+        """The type in which any number of values is combined."""
+        return self.accumulator_dtype(combine, dtype, SHORT_SUM + 1)
 
     def _choose_lanes(self, target: Target) -> int:
         for scatter in self.nest.scatters:
@@ -103,9 +125,7 @@ class NestSchedule:
             math.prod(self.nest.shape),
             any(x.op in COSTLY for x in self.analysis.expressions),
         )
-        if size >= _WORTH_UNROLLING and self.width >= 2 * lanes:
-            lanes *= 4 if has_polynomial and size >= _WORTH_UNROLLING_MORE and self.width >= 32 * lanes else 2
-        return min(lanes, 1 << (self.width - 1).bit_length())
+        return decide(_unrolled_lanes, lanes, size, self.width, has_polynomial)
 
     def _divide(self, target: Target) -> None:
         nest = self.nest
@@ -115,14 +135,17 @@ class NestSchedule:
         )
         limit = outer if self.last in nest.row_axes else outer * self.vectors
         for total in nest.totals:  # Each task has a copy of every total, to fill and to add up.
-            limit = min(limit, max(1, math.prod(nest.shape) // (4 * self.total_size(total))))
+            limit = smallest(limit, largest(1, math.prod(nest.shape) // (4 * self.total_size(total))))
         cost = instructions * outer * self.lines * self.vectors * ceil_div(self.lanes, target.lanes())
         self.tasks = 1 if nest.scatters else target.tasks(cost, limit)
         self.pieces = 1
         if self.side_by_side:
             self.pieces = self.vectors
-        elif not nest.row_axes and outer < 4 * self.tasks:
-            self.pieces = min(self.vectors, self.tasks // math.gcd(self.tasks, outer))
+        elif not nest.row_axes and fixed(self.tasks) != 1:
+            self.pieces = lift(_pieces, outer, self.tasks, self.vectors)
+            # Only code for narrow rows is worth keeping free of the pieces' arithmetic.
+            if self.last and fixed(self.width) is not None and self.pieces == 1:
+                self.pieces = 1
         self.units = outer * self.pieces
 
     def _once_per_row(self, store: Store) -> bool:
@@ -143,7 +166,7 @@ class NestSchedule:
             sweeps[analysis.sweep[total.value]].totals.append(total)
         if not sweeps[-1].values() and not self.nest.scatters:
             sweeps.pop()
-        if self.vectors_per_row * self.lanes <= _LONGEST_KEPT_ROW:
+        if len(sweeps) > 1 and self.vectors_per_row * self.lanes <= _LONGEST_KEPT_ROW:
             self._keep_costly_values(sweeps)
         return sweeps
 
@@ -163,9 +186,21 @@ class NestSchedule:
 
     def _choose_carried(self) -> list[Total]:
         """The totals of a narrow last axis, such as channels, that stay in registers from unit to unit."""
-        if self.vectors > 2 or self.pieces * self.lines > 1 or self.side_by_side:
-            return []
-        return [total for total in self.nest.totals if moving_axes(total.target.strides) == {self.last}]
+        totals = self._totals_over_rows()
+        return totals if totals and self.vectors <= 2 else []
+
+    def _totals_over_rows(self) -> list[Total]:
+        """Those to which each unit adds one term for each position of the last axis."""
+        totals = [total for total in self.nest.totals if moving_axes(total.target.strides) == {self.last}]
+        return totals if totals and not self.side_by_side and self.pieces * self.lines == 1 else []
+
+    def _shorten_totals(self, target: Target) -> list[Total]:
+        """Make enough tasks that no share of these totals is a long sum, which would need wider numbers."""
+        others_are_small = all(moving_axes(x.target.strides) <= {self.last} for x in self.nest.totals)
+        totals = self._totals_over_rows() if others_are_small and not self.carried else []
+        if totals:
+            self.tasks = lift(_tasks_for_short_sums, self.tasks, self.units, target.threads)
+        return totals
 
     def _sweeps_past_the_cache(self) -> bool:
         footprint = sum(

@@ -10,6 +10,7 @@ from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import decide
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.nest import LoopNest
 
@@ -42,7 +43,7 @@ def transposing_kernel(nest: LoopNest, target: Target) -> Kernel | None:
             return pointers[access.slot] + access.offset + b.offset(coordinates, strides)
 
         # A last tile moves back to overlap the one before. Only an axis shorter than a tile needs a mask.
-        rows, columns = min(side, height), min(side, width)
+        rows, columns = decide(min, side, height), decide(min, side, width)
         row_mask, column_mask = (None if n == side else b.first_lanes(n, side) for n in (rows, columns))
         for unit in b.loop(*b.share(task, tasks, math.prod(sizes))):
             *coordinates, band = b.unravel(unit, sizes)
@@ -54,4 +55,4 @@ def transposing_kernel(nest: LoopNest, target: Target) -> Kernel | None:
                     for n, line in enumerate(b.transpose(tile + tile[:1] * (side - columns))[:rows]):
                         (written + n * store.target.strides[across]).store(line, column_mask)
 
-    return Kernel(nest, target, (source.dtype.name,) * 2, (Stage(tasks, emit),))
+    return Kernel(target, (source.dtype.name,) * 2, (Stage(tasks, emit),))

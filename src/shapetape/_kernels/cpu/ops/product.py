@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from shapetape._kernels.cpu.ops.product_dots import dot_stage, suits_dots
 from shapetape._kernels.cpu.ops.product_schedule import ProductSchedule, epilogue_accesses
 from shapetape._kernels.cpu.ops.tile import Matrix, TileShape, multiply_tile
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import decide, fixed, lift, may_remain
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.product import MatrixProduct
 
@@ -27,13 +27,13 @@ def product_kernel(product: MatrixProduct, target: Target) -> Kernel:
     buffers = buffer_dtypes([product.left, product.right], product.epilogue)
     simple = _simplified(product)
     if suits_dots(simple, target):
-        return Kernel(product, target, buffers, (dot_stage(simple, target),))
+        return Kernel(target, buffers, (dot_stage(simple, target),))
     schedule = ProductSchedule(simple, target)
     stage = Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, pointers).emit(task))
-    if schedule.depth_parts == 1:
-        return Kernel(product, target, buffers, (stage,))
+    if not schedule.splits_depth:
+        return Kernel(target, buffers, (stage,))
     shares = schedule.dtype, schedule.depth_parts * simple.rows * schedule.padded(simple.columns)
-    return Kernel(product, target, buffers, (stage, _adding_shares(schedule)), (shares,))
+    return Kernel(target, buffers, (stage, _adding_shares(schedule)), (shares,))
 
 
 def _share(schedule: ProductSchedule, pointers: Sequence[Pointer], part: Index, row: Register) -> Pointer:
@@ -96,18 +96,28 @@ def _simplified(product: MatrixProduct) -> MatrixProduct:
     return product
 
 
+def _is_less(one: int, other: int) -> int:
+    return int(one < other)
+
+
+def _cell_steps(rows: int, columns: int, row_parts: int, column_parts: int) -> tuple[int, int]:
+    """The units in a step down, and in one across. A run of units keeps to a part of the larger operand."""
+    return (column_parts, 1) if rows >= columns else (1, row_parts)
+
+
 class _Task:
     """Emits the code of one task. A method for each level of the loops sets where that level stands."""
 
     def __init__(self, b: Builder, schedule: ProductSchedule, pointers: Sequence[Pointer]):
         self.b, self.schedule, self.pointers = b, schedule, pointers
         self.product, self.tile = schedule.product, schedule.tile
-        self.sliced = schedule.slice_depth * schedule.depth_parts < self.product.depth
+        # 1 if a unit's depth takes several slices, and else 0.
+        self.sliced = lift(_is_less, schedule.slice_depth * schedule.depth_parts, self.product.depth)
+        self.has_rest = may_remain(self.product.columns, self.tile.columns)
         blocks = ceil_div(schedule.unit_columns, schedule.block_columns)
         # Sums wait here for the epilogue: one strip's, or the whole unit's if the depth is sliced.
-        self.sums = self._scratch(
-            blocks * schedule.unit_rows if self.sliced else self.tile.rows, schedule.block_columns
-        )
+        rows = self.tile.rows + self.sliced * (blocks * schedule.unit_rows - self.tile.rows)
+        self.sums = self._scratch(rows, schedule.block_columns)
         if schedule.packs_left:
             self.left_copy = self._scratch(schedule.unit_rows, schedule.slice_depth)
         if schedule.packs_right:
@@ -125,32 +135,30 @@ class _Task:
 
     def emit(self, task: Register) -> None:
         b, schedule, product = self.b, self.schedule, self.product
-        one_each, grid = schedule.tasks == schedule.units, [schedule.row_parts, schedule.column_parts]
+        down_step, across_step = lift(
+            _cell_steps, product.rows, product.columns, schedule.row_parts, schedule.column_parts
+        )
+        one_each, may_slice = fixed(schedule.units - schedule.tasks) == 0, fixed(self.sliced) != 0
         for unit in [task] if one_each else b.loop(*b.share(task, schedule.tasks, schedule.units)):
             *self.batch, self.part, cell = b.unravel(
-                unit, [*product.batch, schedule.depth_parts, math.prod(grid)]
+                unit, [*product.batch, schedule.depth_parts, schedule.row_parts * schedule.column_parts]
             )
-            # A thread's run of units keeps to one part of the larger operand.
-            down, across = (
-                b.unravel(cell, grid)
-                if product.rows >= product.columns
-                else b.unravel(cell, grid[::-1])[::-1]
-            )
+            down, across = cell // down_step % schedule.row_parts, cell // across_step % schedule.column_parts
             self.top, self.bottom = b.share(down, schedule.row_parts, product.rows, self.tile.rows)
             first, last = b.share(across, schedule.column_parts, product.columns, self.tile.columns)
             start, stop = b.share(self.part, schedule.depth_parts, product.depth, schedule.slice_depth)
-            for near in b.loop(start, stop, schedule.slice_depth) if self.sliced else [start]:
+            for near in b.loop(start, stop, schedule.slice_depth) if may_slice else [start]:
                 self.near = near
-                self.adding = self.near > start if self.sliced else b.constant(False, "bool")
+                self.adding = near > start if may_slice else b.constant(False, "bool")
                 self.finishing = (
-                    self.near + schedule.slice_depth >= stop if self.sliced else b.constant(True, "bool")
+                    near + schedule.slice_depth >= stop if may_slice else b.constant(True, "bool")
                 )
                 self._slice(first, last)
 
     def _strip_start(self, row: Register) -> Register:
         """The last strip overlaps the one before, and so needs no code of its own."""
         rows = self.product.rows
-        return self.b.minimum(row, rows - self.tile.rows) if rows % self.tile.rows else row
+        return row if fixed(rows % self.tile.rows) == 0 else self.b.minimum(row, rows - self.tile.rows)
 
     def _slice(self, first: Register, last: Register) -> None:
         b, schedule, product = self.b, self.schedule, self.product
@@ -164,14 +172,11 @@ class _Task:
         for column in b.loop(first, last, schedule.block_columns):
             self.first, self.columns = column, b.minimum(last - column, schedule.block_columns)
             right = self._element(product.right, self.near, self.first)
+            block = (column - first) // schedule.block_columns * schedule.unit_rows - self.top
             if schedule.packs_right:
                 self._pack_right(right)
             for row in b.loop(self.top, self.bottom, self.tile.rows):
-                sums = self.sums
-                if self.sliced:
-                    sums = sums.at(
-                        (self.first - first) // schedule.block_columns * schedule.unit_rows + row - self.top
-                    )
+                sums = self.sums.at((block + row) * self.sliced)
                 self._strip(row, left.at(self._strip_start(row) - top), right, sums)
 
     def _pack_right(self, right: Pointer) -> None:
@@ -180,7 +185,7 @@ class _Task:
         done = b.index(0)
         if strides[1] == 1:
             pack_panels(right, strides[0], self.depth, self.columns, self.panels, width)
-            if not self.product.columns % width:
+            if not self.has_rest:
                 return
             done = self.columns // width * width
         shallowest = (self.product.depth - 1) % self.schedule.slice_depth + 1
@@ -193,23 +198,25 @@ class _Task:
         b, schedule, product, width = self.b, self.schedule, self.product, self.tile.columns
 
         def multiply(column: Register, columns: int) -> None:
-            panel = Matrix(right + column, product.right.strides[-2])
+            panel, readable = Matrix(right + column, product.right.strides[-2]), None
             if schedule.packs_right:
                 panel = Matrix(self.panels.at(column // width).start, width)
-                columns = round_up(columns, schedule.lanes)
+            elif fixed(columns) is None:
+                readable = b.index(columns)
+            if schedule.packs_right or readable is not None:
+                columns = decide(round_up, columns, schedule.lanes)
             shape = TileShape(self.tile.rows, columns)
-            multiply_tile(shape, self.depth, left, panel, sums.at(0, column), self.adding)
+            multiply_tile(shape, self.depth, left, panel, sums.at(0, column), self.adding, columns=readable)
 
-        rest = product.columns % width
-        whole = self.columns // width * width if rest else self.columns
+        whole = self.columns // width * width if self.has_rest else self.columns
         for column in b.loop(0, whole, width):
             with b.when(self.finishing):
                 for access in schedule.prefetched:
                     self._prefetch(access, row, column)
             multiply(column, width)
-        if rest:
+        if self.has_rest:
             with b.when(whole < self.columns):
-                multiply(whole, rest)
+                multiply(whole, (product.columns - 1) % width + 1)
         with b.when(self.finishing):
             self._finish(row, sums)
 
@@ -225,7 +232,7 @@ class _Task:
             line = sums.at(row - self._strip_start(first_row)).start
             for column, mask in self._vectors(lanes):
                 result = (line + column).load(lanes, mask)
-                if self.schedule.depth_parts == 1:
+                if not self.schedule.splits_depth:
                     run_epilogue(
                         product.epilogue, self.pointers, [*self.batch, row, self.first + column], result, mask
                     )
@@ -236,8 +243,9 @@ class _Task:
 
     def _vectors(self, lanes: int) -> Iterator[tuple[Register, Register | None]]:
         """Like `Builder.chunks` over the block, with a constant mask if only the last block needs one."""
-        b, rest = self.b, self.product.columns % lanes
-        if self.tile.columns % lanes:
+        b = self.b
+        rest = self.product.columns % lanes if may_remain(self.product.columns, lanes) else 0
+        if self.tile.columns % lanes or fixed(rest) is None:
             yield from b.chunks(0, self.columns, lanes)
             return
         whole = self.columns // lanes * lanes if rest else self.columns

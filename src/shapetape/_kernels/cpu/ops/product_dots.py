@@ -13,9 +13,10 @@ from shapetape._kernels.cpu.kernel import Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Register
+from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import may_remain
 from shapetape._kernels.specs.product import MatrixProduct
 
 # With more rows, transposing the right operand pays for itself.
@@ -31,8 +32,9 @@ _READ_COST = 3
 
 def suits_dots(product: MatrixProduct, target: Target) -> bool:
     """Whether the product is of this kind, and deep enough to be worth adding up lanes for each result."""
-    deep = product.depth >= 2 * product.rows * target.lanes(product.left.dtype.name)
-    return deep and product.rows <= _MOST_ROWS and product.right.strides[-2] == 1 == product.left.strides[-1]
+    if not product.right.strides[-2] == 1 == product.left.strides[-1] or product.rows > _MOST_ROWS:
+        return False
+    return product.depth >= 2 * product.rows * target.lanes(product.left.dtype.name)
 
 
 def dot_stage(product: MatrixProduct, target: Target) -> Stage:
@@ -66,8 +68,10 @@ def _block(
         for x, axis in ((product.left, -2), (product.right, -1))
     )
     tallest = (b.target.registers - 1) // (_TILE_COLUMNS + 1)
-    height = ceil_div(product.rows, ceil_div(product.rows, tallest))
+    height = int(ceil_div(product.rows, ceil_div(product.rows, tallest)))
     columns = b.minimum(product.columns - first, _BLOCK)
+
+    is_deep = product.depth > _LONGEST_SUM
 
     def compute(chosen: list[Register]) -> None:
         for position in b.loop(0, product.rows, height):
@@ -76,8 +80,11 @@ def _block(
             # With one row the processor runs ahead of memory by itself. With more it is too busy to.
             ahead = product.right.strides[-1] if product.rows > 1 else 0
             lines = [right.at(first + column).start for column in chosen]
-            for near in b.loop(0, product.depth, _LONGEST_SUM):
-                totals = _dots(rows, lines, near, b.minimum(near + _LONGEST_SUM, product.depth), ahead)
+            for near in b.loop(0, product.depth, _LONGEST_SUM) if is_deep else [b.index(0)]:
+                start, stop = (
+                    (near, b.minimum(near + _LONGEST_SUM, product.depth)) if is_deep else (0, product.depth)
+                )
+                totals = _dots(rows, lines, start, stop, ahead)
                 for column, down in zip(chosen, totals):
                     for row, total in enumerate(down):
                         place = sums.at(top + row, column).start
@@ -87,19 +94,19 @@ def _block(
     spacing = columns // _TILE_COLUMNS
     for column in b.loop(0, spacing):
         compute([column + spacing * index for index in range(_TILE_COLUMNS)])
-    if product.columns % _TILE_COLUMNS:
+    if may_remain(product.columns, _TILE_COLUMNS):
         for column in b.loop(spacing * _TILE_COLUMNS, columns):
             compute([column])
     lanes = b.target.lanes(sums.start.dtype)
     for row in b.loop(0, product.rows):
         for column in b.loop(0, columns, lanes):
-            mask = b.first_lanes(columns - column, lanes) if product.columns % lanes else None
+            mask = b.first_lanes(columns - column, lanes) if may_remain(product.columns, lanes) else None
             result = sums.at(row, column).start.load(lanes, mask)
             run_epilogue(product.epilogue, pointers, [*batch, row, first + column], result, mask)
 
 
 def _dots(
-    rows: Sequence[Pointer], columns: Sequence[Pointer], start: Register, stop: Register, ahead: int
+    rows: Sequence[Pointer], columns: Sequence[Pointer], start: Index, stop: Index, ahead: int
 ) -> list[list[Register]]:
     """For each column, its dot product with each row. What lies `ahead` of the columns is prefetched."""
     b, dtype = rows[0].builder, rows[0].dtype

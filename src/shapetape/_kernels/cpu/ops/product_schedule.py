@@ -10,13 +10,15 @@ operands, the depth is divided instead. Within a unit, from the outside in:
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.expressions import interleaving
-from shapetape._kernels.cpu.ops.tile import choose_tile, cover_cycles
+from shapetape._kernels.cpu.ops.tile import TileShape, choose_tile, cover_cycles
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
+from shapetape._kernels.sizes import largest, lift
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.product import MatrixProduct
 
@@ -60,20 +62,22 @@ class ProductSchedule:
         self.dtype = product.left.dtype.name
         self.item, self.lanes = ITEM_SIZE[self.dtype], target.lanes(self.dtype)
         self.tile = choose_tile(target, self.dtype, product.rows, product.columns)
-        right_stride, dense_rows = product.right.strides[-2], product.right.strides[-1] == 1
-        small = product.depth * max(abs(right_stride), product.columns) * self.item <= target.l1_bytes // 2
+        dense_rows = product.right.strides[-1] == 1
+        span = largest(lift(abs, product.right.strides[-2]), product.columns)
+        small = dense_rows and product.depth * span * self.item <= target.l1_bytes // 2
         self.streams = dense_rows and not small and product.rows <= 2 * self.tile.rows
-        self.packs_right = not (self.streams or (dense_rows and small))
+        self.packs_right = not (self.streams or small)
         self.packs_left = product.left.strides[-1] != 1
-        parts, most_tasks = self._divide()
-        _, self.row_parts, self.column_parts = parts
-        self.unit_rows, self.unit_columns = self._unit(parts)
-        self.slice_depth, self.block_columns = self._block(ceil_div(product.depth, parts.depth))
-        self.depth_parts = min(parts.depth, ceil_div(product.depth, self.slice_depth))
-        self.units = math.prod(product.batch) * self.depth_parts * self.row_parts * self.column_parts
-        self.tasks = self.units if most_tasks > 1 and not product.batch else min(self.units, most_tasks)
+        flags = dense_rows, self.streams, self.packs_right, self.packs_left, bool(product.batch)
+        model = _CostModel(target, self.dtype, self.tile, len(product.epilogue.stores), *flags)
+        sizes = math.prod(product.batch), product.rows, product.columns, product.depth
+        cuts = lift(_cut, model, *sizes)
+        depth_parts, self.row_parts, self.column_parts, self.units, self.tasks = cuts[:5]
+        self.unit_rows, self.unit_columns, self.slice_depth, self.block_columns = cuts[5:]
+        self.splits_depth = depth_parts > 1
+        self.depth_parts = depth_parts if self.splits_depth else 1
         # The epilogue's memory is asked for a tile at a time, or the processor would wait for a strip's.
-        large = product.rows * product.columns * self.item > target.l1_bytes and self.depth_parts == 1
+        large = not self.splits_depth and product.rows * product.columns * self.item > target.l1_bytes
         accesses = dict.fromkeys(epilogue_accesses(product) if large else ())
         self.prefetched = [access for access in accesses if access.strides[-2] and access.strides[-1] == 1]
         self.epilogue_lanes = self.lanes * interleaving(product.epilogue, product.columns // self.lanes)
@@ -81,42 +85,77 @@ class ProductSchedule:
     def padded(self, length: int) -> int:
         """A stride for rows of `length` that is an odd number of cache lines, so that they use every set."""
         line = CACHE_LINE // self.item
-        return (ceil_div(length, line) | 1) * line
+        return (ceil_div(length, line) // 2 * 2 + 1) * line
 
-    def _unit(self, parts: _Parts) -> tuple[int, int]:
+
+class _CostModel(NamedTuple):
+    """What decides how a product is cut up, besides its sizes."""
+
+    target: Target
+    dtype: str
+    tile: TileShape
+    stores: int
+    dense_rows: bool
+    streams: bool
+    packs_right: bool
+    packs_left: bool
+    is_batched: bool
+
+
+@functools.lru_cache(1024)
+def _cut(model: _CostModel, batch: int, rows: int, columns: int, depth: int) -> tuple[int, ...]:
+    """The parts of each axis; the units and tasks; the largest unit's rows and columns; and its block."""
+    cutter = _Cutter(model, batch, rows, columns, depth)
+    parts, most_tasks = cutter.divide()
+    unit = cutter.unit(parts)
+    slice_depth, block_columns = cutter.block(ceil_div(depth, parts.depth), unit[1])
+    parts = parts._replace(depth=min(parts.depth, ceil_div(depth, slice_depth)))
+    units = batch * math.prod(parts)
+    tasks = units if most_tasks > 1 and not model.is_batched else min(units, most_tasks)
+    return *parts, units, tasks, *unit, slice_depth, block_columns
+
+
+class _Cutter:
+    """Searches on plain numbers, so that its comparisons make no variants of the code."""
+
+    def __init__(self, model: _CostModel, batch: int, rows: int, columns: int, depth: int):
+        self.model, self.tile, self.target = model, model.tile, model.target
+        self.item, self.lanes = ITEM_SIZE[model.dtype], model.target.lanes(model.dtype)
+        self.batch, self.rows, self.columns, self.depth = batch, rows, columns, depth
+
+    def unit(self, parts: _Parts) -> tuple[int, int]:
         """The rows and columns of the largest unit, in whole tiles."""
-        rows, columns = self.product.rows, self.product.columns
         return (
-            ceil_div(rows, self.tile.rows * parts.rows) * self.tile.rows,
-            ceil_div(columns, self.tile.columns * parts.columns) * self.tile.columns,
+            ceil_div(self.rows, self.tile.rows * parts.rows) * self.tile.rows,
+            ceil_div(self.columns, self.tile.columns * parts.columns) * self.tile.columns,
         )
 
     def _unit_cycles(self, parts: _Parts) -> float:
-        product = self.product
-        rows, columns = map(min, self._unit(parts), (product.rows, product.columns))
-        left = _TRANSPOSE if self.packs_left else _FETCH
-        right = _FETCH if not self.packs_right else _COPY if product.right.strides[-1] == 1 else _TRANSPOSE
+        model = self.model
+        rows, columns = map(min, self.unit(parts), (self.rows, self.columns))
+        left = _TRANSPOSE if model.packs_left else _FETCH
+        right = _FETCH if not model.packs_right else _COPY if model.dense_rows else _TRANSPOSE
         step = (
             cover_cycles(self.tile, self.lanes, rows, columns) + (rows * left + columns * right) * self.item
         )
-        if self.streams and parts.columns > 1:
+        if model.streams and parts.columns > 1:
             step += _JUMP
-        rate = _NET_EXCHANGE if self.packs_left and product.right.strides[-1] == 1 else _EXCHANGE
+        rate = _NET_EXCHANGE if model.packs_left and model.dense_rows else _EXCHANGE
         exchange = rows * columns * self.item * rate if parts.depth > 1 else 0
-        borders = rows * len(product.epilogue.stores) * _BORDER if parts.columns > 1 else 0
-        return step * product.depth / parts.depth + exchange + borders
+        borders = rows * model.stores * _BORDER if parts.columns > 1 else 0
+        return step * self.depth / parts.depth + exchange + borders
 
-    def _divide(self) -> tuple[_Parts, int]:
+    def divide(self) -> tuple[_Parts, int]:
         """The parts, and the most tasks worth making. Small units balance better, but copy more."""
-        product, target, batch = self.product, self.target, math.prod(self.product.batch)
-        strips, panels = ceil_div(product.rows, self.tile.rows), ceil_div(product.columns, self.tile.columns)
-        layers = 1 if product.batch else max(1, product.depth // _SHALLOWEST_UNIT)
+        target, batch = self.target, self.batch
+        strips, panels = ceil_div(self.rows, self.tile.rows), ceil_div(self.columns, self.tile.columns)
+        layers = 1 if self.model.is_batched else max(1, self.depth // _SHALLOWEST_UNIT)
         most_tasks = target.tasks(
             2 * batch * self._unit_cycles(_Parts(1, 1, 1)), batch * strips * panels * layers
         )
         threads = min(target.threads, most_tasks)
-        widest = target.l1_bytes // self.item if self.streams else _WIDEST_UNIT
-        least = _Parts(1, ceil_div(product.rows, _TALLEST_UNIT), ceil_div(product.columns, widest))
+        widest = target.l1_bytes // self.item if self.model.streams else _WIDEST_UNIT
+        least = _Parts(1, ceil_div(self.rows, _TALLEST_UNIT), ceil_div(self.columns, widest))
         choices = [
             _Parts(1, least.rows + down, least.columns + across)
             for down in range(min(strips - least.rows + 1, most_tasks))
@@ -131,13 +170,13 @@ class ProductSchedule:
 
         return min(choices, key=duration), most_tasks
 
-    def _block(self, depth: int) -> tuple[int, int]:
-        """The depth of a slice and the width of a block, for a unit of that depth."""
-        if self.streams:
-            return min(depth, _STREAMED_ROWS), self.unit_columns
-        deepest = (_DEEPEST_COPY_BYTES if self.packs_left else _DEEPEST_BYTES) // self.item
+    def block(self, depth: int, columns: int) -> tuple[int, int]:
+        """The depth of a slice and the width of a block, for a unit of that depth and width."""
+        if self.model.streams:
+            return min(depth, _STREAMED_ROWS), columns
+        deepest = (_DEEPEST_COPY_BYTES if self.model.packs_left else _DEEPEST_BYTES) // self.item
         # A quarter more is better than a second slice, which needs room for all of a unit's sums.
         slices = 1 if depth <= deepest * 1.25 else ceil_div(depth, deepest)
         depth, width = min(depth, round_up(ceil_div(depth, slices), self.lanes)), self.tile.columns
         widest = max(1, self.target.l2_bytes // 2 // (depth * self.item * width)) * width
-        return depth, round_up(ceil_div(self.unit_columns, ceil_div(self.unit_columns, widest)), width)
+        return depth, round_up(ceil_div(columns, ceil_div(columns, widest)), width)

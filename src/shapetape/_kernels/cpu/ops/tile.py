@@ -14,6 +14,7 @@ from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import decide, lift
 
 # Nearly every processor starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
 # A tile that just covers those four still stalls at every hiccup.
@@ -24,6 +25,10 @@ MOST_ROWS = 8
 _MOST_VECTORS = 4
 # Other shapes must be this much faster to be worth compiling beside the usual one.
 _NOVELTY = 1.03
+# With more rows, a last tile that overlaps costs too little to be worth another shape, and so other code.
+_FEW_ROWS = 64
+# A multiple of every height.
+MANY_ROWS = 840
 
 
 class TileShape(NamedTuple):
@@ -45,12 +50,17 @@ class Matrix(NamedTuple):
 
 
 class Tile:
-    """Sums held in registers, starting at zero. Make it outside the loops that add to it."""
+    """Sums held in registers, starting at zero. Make it outside the loops that add to it.
 
-    def __init__(self, b: Builder, dtype: str, shape: TileShape):
+    If only the first `columns` of the right operand may be read, they end in the last vector.
+    """
+
+    def __init__(self, b: Builder, dtype: str, shape: TileShape, columns: Register | None = None):
         self.b, self.lanes = b, b.target.lanes(dtype)
         self.starts = range(0, shape.columns, self.lanes)
         self.masks = [b.first_lanes(shape.columns - start, self.lanes) for start in self.starts]
+        if columns is not None:
+            self.masks[-1] = b.first_lanes(columns - self.starts[-1], self.lanes)
         zero = b.constant(0, dtype, self.lanes)
         self.sums = [[b.variable(zero) for _ in self.starts] for _ in range(shape.rows)]
 
@@ -94,9 +104,17 @@ def cover_cycles(shape: TileShape, lanes: int, rows: int, columns: int) -> float
     )
 
 
-@functools.lru_cache(1024)
 def choose_tile(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
     """The shape, of whole vectors and at most `rows` rows, that covers a matrix fastest."""
+    return decide(_best_tile, target, dtype, lift(_rows_to_plan_for, rows), columns)
+
+
+def _rows_to_plan_for(rows: int) -> int:
+    return rows if rows <= _FEW_ROWS else MANY_ROWS
+
+
+@functools.lru_cache(1024)
+def _best_tile(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
     lanes = target.lanes(dtype)
     usual = TileShape(6, lanes * target.registers // 8)
     shapes = [
@@ -117,17 +135,18 @@ def multiply_tile(
     result: Matrix,
     add: Register | bool = False,
     transposed: bool = False,
+    columns: Register | None = None,
 ) -> None:
     """Set one tile of `result` to `left @ right`, or `add` that to it. The depth is at least 1.
 
-    With `transposed`, it is `left.T @ right`.
+    With `transposed`, it is `left.T @ right`. `columns` is as in `Tile`.
     Whole vectors of the result are written. Only the shape is baked in, so all products share this code.
     """
     b = result.start.builder
 
     def body(b: Builder, a: Pointer, r: Pointer, out: Pointer, *numbers: Register) -> None:
-        steps, left_stride, right_stride, result_stride, adding = numbers
-        tile, step = Tile(b, out.dtype, shape), b.variable(b.index(0))
+        steps, left_stride, right_stride, result_stride, adding, *readable = numbers
+        tile, step = Tile(b, out.dtype, shape, *readable), b.variable(b.index(0))
         rows = [] if transposed else [a + left_stride * row for row in range(shape.rows)]
         for _ in b.do_while(lambda: step.value.differs(steps)):
             if transposed:
@@ -140,4 +159,12 @@ def multiply_tile(
 
     numbers = map(b.index, (depth, left.stride, right.stride, result.stride))
     adding = add if isinstance(add, Register) else b.constant(add, "bool")
-    b.subroutine(("tile", shape, transposed), body, left.start, right.start, result.start, *numbers, adding)
+    arguments: tuple[Pointer | Register, ...] = (
+        left.start,
+        right.start,
+        result.start,
+        *numbers,
+        adding,
+        *([] if columns is None else [columns]),
+    )
+    b.subroutine(("tile", shape, transposed), body, *arguments)

@@ -15,6 +15,7 @@ from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.convolution import Channels
 
@@ -56,7 +57,7 @@ class Patches:
     def results(self, axis: int, patch: Register) -> Register:
         """How many results a patch has along an axis: two, but one at the end of an odd size."""
         size = self.space[axis]
-        return patch.builder.minimum(size - patch * 2, 2) if size % 2 else patch.like(2)
+        return patch.like(2) if fixed(size % 2) == 0 else patch.builder.minimum(size - patch * 2, 2)
 
     def transform(
         self, source: Pointer, image: Register, row: Register, column: Register, into: Pointer

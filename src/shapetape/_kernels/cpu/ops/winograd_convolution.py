@@ -21,6 +21,7 @@ from shapetape._kernels.cpu.ops.winograd import (
     to_results,
 )
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import lift
 from shapetape._kernels.specs.convolution import Convolution
 
 # Each block of panels transforms the patches for itself, so it should not be much narrower than this.
@@ -41,7 +42,15 @@ def winograd_convolution(convolution: Convolution, target: Target) -> Kernel | N
         return None
     plan = _Schedule(convolution, patches, target)
     stages = Stage(plan.weight_tasks, plan.transform_weights), Stage(plan.parts * plan.blocks, plan.convolve)
-    return Kernel(convolution, target, buffers_of(convolution), stages, ((DTYPE, plan.weights_size),))
+    return Kernel(target, buffers_of(convolution), stages, ((DTYPE, plan.weights_size),))
+
+
+def _cut(tasks: int, patches: int, panels: int, columns: int, threads: int) -> tuple[int, int]:
+    """How many parts of the patches, and blocks of panels, make about so many tasks."""
+    parts = min(tasks, max(1, patches // BLOCK))
+    parts -= parts % threads if parts > threads else 0
+    most_blocks = max(ceil_div(threads, parts), columns // _FEWEST_COLUMNS)
+    return parts, min(panels, ceil_div(tasks, parts), most_blocks)
 
 
 class _Schedule:
@@ -58,10 +67,9 @@ class _Schedule:
         vectors = self.weights_size // self.lanes
         self.weight_tasks = target.tasks(4 * vectors, tiling.panels)
         wanted = target.tasks(vectors * patches.count, patches.count * tiling.panels)
-        self.parts = min(wanted, max(1, patches.count // BLOCK))
-        self.parts -= self.parts % target.threads if self.parts > target.threads else 0
-        most_blocks = max(ceil_div(target.threads, self.parts), tiling.columns // _FEWEST_COLUMNS)
-        self.blocks = min(tiling.panels, ceil_div(wanted, self.parts), most_blocks)
+        self.parts, self.blocks = lift(
+            _cut, wanted, patches.count, tiling.panels, tiling.columns, target.threads
+        )
         self.block_columns = ceil_div(tiling.panels, self.blocks) * self.width
 
     def transform_weights(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:

@@ -24,6 +24,7 @@ from shapetape._kernels.cpu.ops.winograd import (
     to_weight,
 )
 from shapetape._kernels.cpu.target import Target
+from shapetape._kernels.sizes import smallest
 from shapetape._kernels.specs.convolution import Correlation
 
 
@@ -36,7 +37,7 @@ def winograd_correlation(correlation: Correlation, target: Target) -> Kernel | N
     plan = _Schedule(correlation, patches, target)
     stages = Stage(plan.parts * plan.blocks, plan.sum_part), Stage(plan.final_tasks, plan.add_parts)
     buffers = buffer_dtypes([correlation.source, correlation.change, correlation.result])
-    return Kernel(correlation, target, buffers, stages, ((DTYPE, plan.parts * plan.part_size),))
+    return Kernel(target, buffers, stages, ((DTYPE, plan.parts * plan.part_size),))
 
 
 class _Schedule:
@@ -52,8 +53,8 @@ class _Schedule:
         vectors = self.part_size // self.lanes
         wanted = target.tasks(vectors * patches.count, patches.count * tiling.panels)
         # Each part has sums of its own, so a large weight is shared out by panels instead.
-        self.blocks = min(tiling.panels, wanted, ceil_div(4 * self.part_size, target.l2_bytes))
-        self.parts = min(ceil_div(wanted, self.blocks), ceil_div(patches.count, BLOCK))
+        self.blocks = smallest(tiling.panels, wanted, ceil_div(4 * self.part_size, target.l2_bytes))
+        self.parts = smallest(ceil_div(wanted, self.blocks), ceil_div(patches.count, BLOCK))
         self.final_tasks = target.tasks(vectors * (self.parts + self.lanes), tiling.panels * tiling.inputs)
 
     def _places(self, partial: Pointer, panel_index: Register) -> Matrix:

@@ -17,7 +17,6 @@ from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.runtime.builtin import builtin
-from shapetape._kernels.cpu.runtime.engine import Library, compiling
 from shapetape._kernels.cpu.target import host_target
 
 
@@ -64,10 +63,9 @@ def array_check(
 
 @functools.cache
 def _native() -> Callable[..., bool]:
-    with compiling:
-        module = Module(host_target(), optimised=False)
-        _emit(Builder(module))
-        return builtin(Library(module, ["check_arrays"]), "check_arrays")
+    module = Module(host_target(), optimised=False)
+    _emit(Builder(module))
+    return builtin(module.routine(), "check_arrays")
 
 
 def _emit(b: Builder) -> None:
@@ -94,7 +92,7 @@ def _emit(b: Builder) -> None:
     for position in b.loop(0, at(table).load()):
         array, wanted = (at(arrays + tuple.__basicsize__) + position).load(), at(entry.value)
         rank = (wanted + _Wanted.RANK).load()
-        require(field(array, _Field.TYPE).equals(id(np.ndarray)))
+        require(field(array, _Field.TYPE).equals(b.address_of("ndarray_type")))
         require(has_flags(array, _ROW_MAJOR | _ALIGNED))
         require(field(array, _Field.RANK).to("int32").equals(rank.to("int32")))
         sizes, wanted_sizes = at(field(array, _Field.SHAPE)), wanted + _Wanted.SHAPE
@@ -108,8 +106,11 @@ def _emit(b: Builder) -> None:
             require((field(array, _Field.DATA) % CACHE_LINE).equals(0))
             base = field(array, _Field.BASE)
             with b.when(base.differs(0)):
-                require(at(base, "int32").load().equals(1) & field(base, _Field.TYPE).equals(id(np.ndarray)))
+                require(
+                    at(base, "int32").load().equals(1)
+                    & field(base, _Field.TYPE).equals(b.address_of("ndarray_type"))
+                )
             require(has_flags(b.select(base.equals(0), array, base), _OWNS_DATA))
         entry.value += (rank + _Wanted.SHAPE) * 8
     b.emit(f"ret {answer(True)}")
-    b.define("check_arrays", "i64", parameters)
+    b.define("i64", parameters)

@@ -6,7 +6,8 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from shapetape._kernels.cpu.runtime.engine import Library
+from shapetape._kernels.cpu.llvm.routine import Routine
+from shapetape._kernels.cpu.runtime.engine import load
 
 _METH_FASTCALL = 0x80
 
@@ -22,10 +23,11 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def builtin(library: Library, name: str) -> Callable[..., Any]:
-    """A function of (unused, objects, count) that returns a new reference. Its library is never freed."""
-    method = _MethodDefinition(name.encode(), library.address(name), _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, library)))
+def builtin(routine: Routine, name: str) -> Callable[..., Any]:
+    """A function of (unused, objects, count) that returns a new reference. Its code is never freed."""
+    load([routine])
+    method = _MethodDefinition(name.encode(), routine.addresses[0], _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, routine)))
     make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
         ("PyCFunction_NewEx", ctypes.pythonapi)
     )

@@ -1,17 +1,26 @@
-"""From the text of a module to machine code in this process."""
+"""From the text of routines to machine code in this process."""
 
 from __future__ import annotations
 
+import collections
 import functools
+import hashlib
+import itertools
 import os
+import pkgutil
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from ctypes import string_at
 from typing import Any
 
+import llvmlite  # type: ignore[import-untyped]
 import llvmlite.binding as llvm  # type: ignore[import-untyped]
+import numpy as np
 
-from shapetape._kernels.cpu.llvm.ir import Module
+from shapetape._kernels.cpu.llvm.routine import Machine, Routine, module_text
+from shapetape._kernels.cpu.runtime.disk_cache import DiskCache
+from shapetape._kernels.cpu.runtime.threads import get_num_threads
 from shapetape._kernels.cpu.target import host_target
 
 # Held for a whole compilation, and across a fork, so that no child inherits LLVM halfway through one.
@@ -20,53 +29,174 @@ os.register_at_fork(
     before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
 )
 
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+# The addresses of this process's data that routines refer to by name, which keeps them out of the code.
+symbols = {"ndarray_type": id(np.ndarray)}
+
+# Each module costs LLVM a few milliseconds, so less text than this is not worth a thread.
+_CHARACTERS_PER_THREAD = 6000
+# Code that is not optimised compiles this many times as fast.
+_UNOPTIMISED_SPEED = 4
+# A linker takes a millisecond to make, but remembers something of each library for as long as it lives.
+_LIBRARIES_PER_LINKER = 32
+# The rest of our source reaches machine code only through the text of a routine.
+_OWN_SOURCES = ("llvm/routine.py", "runtime/engine.py")
+
+
+def load(routines: Iterable[Routine]) -> None:
+    """Give each routine its addresses. What the cache on disk lacks is compiled, on all threads."""
+    routines = [routine for routine in routines if not routine.addresses]
+    if not routines:
+        return
+    with compiling:
+        cache = DiskCache(_version())
+        missing = _load_from_disk(cache, [x for x in dict.fromkeys(routines) if not x.addresses])
+        batches = _batches(missing)
+        for batch, code in zip(batches, _compiled_at_once(batches)):
+            Library(code, batch)
+            cache.write((routine.name for routine in batch), code)
+
 
 @functools.cache
-def _machine(architecture: str, cpu: str, features: str, optimised: bool) -> Any:
-    if architecture == host_target().architecture:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
+def _version() -> str:
+    """All that shapes machine code besides a routine's name, which covers its text and the processor."""
+    own = b"".join(pkgutil.get_data("shapetape._kernels.cpu", path) or b"" for path in _OWN_SOURCES)
+    versions = (llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple())
+    return hashlib.sha256(repr(versions).encode() + own).hexdigest()
+
+
+def _load_from_disk(cache: DiskCache, routines: Sequence[Routine]) -> list[Routine]:
+    """Load those that the cache has, and return the others."""
+    by_file = collections.defaultdict(list)
+    for routine in routines:
+        by_file[cache.find(routine.name)].append(routine)
+    for name, wanted in by_file.items():
+        held, code = (name and cache.read(name)) or ((), b"")
+        if found := [routine for routine in wanted if routine.name in held]:
+            Library(code, found)
+    return [routine for routine in routines if not routine.addresses]
+
+
+def _effort(routines: Iterable[Routine]) -> int:
+    return sum(len(x.text) // (1 if x.machine.optimised else _UNOPTIMISED_SPEED) for x in routines)
+
+
+def _batches(routines: Sequence[Routine]) -> list[list[Routine]]:
+    """Modules of about equal effort: for each machine, one for each thread at most."""
+    batches = []
+    for machine in dict.fromkeys(routine.machine for routine in routines):
+        own = [routine for routine in routines if routine.machine == machine]
+        count = max(1, min(get_num_threads(), len(own), _effort(own) // _CHARACTERS_PER_THREAD))
+        shares: list[list[Routine]] = [[] for _ in range(count)]
+        for routine in sorted(own, key=lambda routine: -len(routine.text)):
+            min(shares, key=_effort).append(routine)
+        batches += shares
+    return batches
+
+
+def _compiled_at_once(batches: Sequence[Sequence[Routine]]) -> list[bytes]:
+    outcomes: list[Any] = [None] * len(batches)
+    target_machines = [_take_target_machine(batch[0].machine) for batch in batches]
+
+    def work(number: int) -> None:
+        try:
+            outcomes[number] = _emit(batches[number], target_machines[number])
+        except Exception as error:
+            outcomes[number] = error
+        _idle_target_machines[batches[number][0].machine].append(target_machines[number])
+
+    helpers = [threading.Thread(target=work, args=(number,)) for number in range(1, len(batches))]
+    for helper in helpers:
+        helper.start()
+    try:
+        if batches:
+            work(0)
+    finally:
+        for helper in helpers:
+            helper.join()
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
+
+
+def object_code(routines: Sequence[Routine]) -> bytes:
+    """Compile routines to one object file, for any one machine."""
+    with compiling:
+        return _compiled_at_once([routines])[0]
+
+
+# Only one thread at a time may use a target machine.
+_idle_target_machines: dict[Machine, list[Any]] = collections.defaultdict(list)
+
+
+def _take_target_machine(machine: Machine) -> Any:
+    if _idle_target_machines[machine]:
+        return _idle_target_machines[machine].pop()
+    if machine.architecture == host_target().architecture:
         triple = llvm.get_process_triple()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        triple = f"{architecture}-unknown-linux-gnu"
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2 * optimised, reloc="pic", codemodel="small")
+        triple = f"{machine.architecture}-unknown-linux-gnu"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        machine.cpu, machine.features, opt=2 * machine.optimised, reloc="pic", codemodel="small"
+    )
 
 
-def object_code(module: Module) -> bytes:
-    """Compile to an object file, for any target. The builder's output needs no optimisation pass."""
-    target = module.target
+def _emit(routines: Sequence[Routine], target_machine: Any) -> bytes:
+    """The builder's output needs no optimisation pass, so it goes straight to the code generator."""
     # A context of its own, as a shared one would keep every constant for good.
-    with compiling, llvm.create_context() as context, llvm.parse_assembly(module.text(), context) as parsed:
-        machine = _machine(target.architecture, target.cpu, target.features, module.optimised)
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    with llvm.create_context() as context, llvm.parse_assembly(module_text(routines), context) as parsed:
+        parsed.triple, parsed.data_layout = target_machine.triple, str(target_machine.target_data)
         # LLVM ends the process on invalid code; this raises instead.
         parsed.verify()
-        return bytes(machine.emit_object(parsed))
+        # This is `emit_object` without the lock that llvmlite holds around every call. LLVM needs none
+        # for threads that have their own context and target machine.
+        library = llvm.ffi.lib
+        with llvm.ffi.OutputString() as error:
+            buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(target_machine, parsed, 1, error)
+            if not buffer:
+                raise RuntimeError(str(error))
+        code = string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
+
+
+class _Linker:
+    """Closed once the last of its libraries is."""
+
+    def __init__(self) -> None:
+        # JITLink keeps code and constants together, as the small code model needs.
+        self.jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self.libraries = 0
+        weakref.finalize(self, self.jit.close).atexit = False
 
 
 class Library:
-    """A module's functions, loaded. Their memory is freed with this object."""
+    """An object file, loaded. The routines hold it, and its memory is freed with the last of them."""
 
-    def __init__(self, module: Module, names: Iterable[str]):
-        library = llvm.JITLibraryBuilder().add_object_img(object_code(module)).add_current_process()
-        for name in names:
-            library.export_symbol(name)
-        with compiling:
-            # JITLink keeps code and constants together, as the small code model needs. A shared linker
-            # would remember something of every library for good.
-            linker = llvm.create_lljit_compiler(use_jit_link=True)
-            self._tracker = library.link(linker, "kernels")
-        weakref.finalize(self, _unload, self._tracker, linker).atexit = False
+    _linker: _Linker | None = None
 
-    def address(self, name: str) -> int:
-        """Where the function of that name starts."""
-        return int(self._tracker[name])
+    def __init__(self, code: bytes, routines: Sequence[Routine]):
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in symbols.items():
+            builder.import_symbol(name, address)
+        for name in itertools.chain.from_iterable(routine.exports for routine in routines):
+            builder.export_symbol(name)
+        linker = Library._linker
+        if linker is None or linker.libraries == _LIBRARIES_PER_LINKER:
+            linker = Library._linker = _Linker()
+        linker.libraries += 1
+        tracker = builder.link(linker.jit, f"kernels{linker.libraries}")
+        weakref.finalize(self, _unload, tracker, linker).atexit = False
+        for routine in routines:
+            routine.library = self
+            routine.addresses = [tracker[name] for name in routine.exports]
 
 
-def _unload(tracker: Any, linker: Any) -> None:
-    """In this order, which the garbage collector would not keep to."""
+def _unload(tracker: Any, linker: _Linker) -> None:
+    """It takes the linker to keep it open until now, which the garbage collector would not."""
     tracker.close()
-    linker.close()

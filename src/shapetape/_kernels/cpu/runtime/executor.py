@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-import numpy as np
-
 from shapetape._kernels.cpu.llvm.builder import Builder
 from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.routine import SELF, Routine
 from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.runtime.system import (
     atomic_load,
@@ -62,7 +61,7 @@ class Header(IntEnum):
 
     STEPS = 0
     ARRAYS = 1
-    BASES = 2  # Where the workspace has room for its own address and then each array's.
+    BASES = 2  # Where the workspace has room for its own address and then each array's. Base -1 is zero.
     SCRATCH = 3
     SCRATCH_BYTES = 4
     SIZE = 5
@@ -87,13 +86,17 @@ _SPINS_PER_CLOCK_READING = 32
 _HALF = 32
 
 
-def runtime_module(target: Target, states_address: int) -> Module:
-    """Define `pool_enter` and `pool_work` for the pool whose workers' states lie at that address."""
+# The functions that Python sees, in the order of the routine's addresses.
+_EXPORTS = {"enter": SELF, "work": f"{SELF}_work"}
+
+
+def executor(target: Target) -> Routine:
+    """The entry point for calls, and that of a worker. The symbol `pool_states` is the workers' states."""
     module = Module(target, optimised=False)
-    for emit in (_claim, _perform, _drain, _wake, _share, _work, _run, _enter):
+    for emit in (_claim, _perform, _drain, _wake, _share, _run, _enter, _work):
         b = Builder(module)
-        emit(b, Pointer(Register(b, f"inttoptr (i64 {states_address} to ptr)", "pointer", 1), "int64"))
-    return module
+        emit(b, _words(b.address_of("pool_states")))
+    return module.routine()
 
 
 @contextmanager
@@ -102,7 +105,7 @@ def _function(b: Builder, name: str, count: int) -> Iterator[list[Register]]:
     parameters = [b.fresh("int64") for _ in range(count)]
     yield parameters
     b.emit("ret i64 0")
-    b.define(f"pool_{name}", "i64", parameters, "" if name in ("enter", "work") else "internal")
+    b.define("i64", parameters, _EXPORTS.get(name, f"pool_{name}"))
 
 
 def _call(b: Builder, name: str, *arguments: Index) -> Register:
@@ -257,11 +260,12 @@ def _run(b: Builder, states: Pointer) -> None:
                 (_words(times) + number.value).store(nanoseconds(b, clock))
 
         with default_float_mode(b):
+            (bases + -1).store(b.index(0))
             bases.store(workspace)
             for index in b.loop(0, (header + Header.ARRAYS).load()):
                 # An object's header ends with its type, and NumPy's ABI puts the data pointer right after.
                 fields = _words((_words(arrays + tuple.__basicsize__) + index).load() + object.__basicsize__)
-                for is_array in b.branches((fields + -1).load().equals(id(np.ndarray))):
+                for is_array in b.branches((fields + -1).load().equals(b.address_of("ndarray_type"))):
                     if is_array:
                         (bases + (index + 1)).store(fields.load())
                     else:

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import threading
-import weakref
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, round_up
-from shapetape._kernels.cpu.llvm.ir import Module
-from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.runtime.engine import Library, compiling
+from shapetape._kernels.cpu.code import KernelCode
+from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, round_up
+from shapetape._kernels.cpu.llvm.routine import Routine
+from shapetape._kernels.cpu.runtime.engine import load
 from shapetape._kernels.cpu.runtime.executor import Job
-from shapetape._kernels.cpu.runtime.thread_pool import thread_pool
+from shapetape._kernels.cpu.runtime.thread_pool import ThreadPool, thread_pool
 from shapetape._kernels.cpu.runtime.threads import get_num_threads
-from shapetape._kernels.cpu.target import ITEM_SIZE, runs_here
+from shapetape._kernels.cpu.target import runs_here
 
 Arrays = tuple[np.ndarray[Any, Any], ...]
 
@@ -28,6 +24,8 @@ Arrays = tuple[np.ndarray[Any, Any], ...]
 _KEPT_WORKSPACE_BYTES = 64 << 20
 # Hardware prefetchers run ahead within a page, so threads' scratch areas share none.
 _PAGE = 4096
+# The bases of arguments that lie in none of the call's arrays. A plain number is an offset from zero.
+_WORKSPACE_BASE, _ZERO_BASE = 0, -1
 
 
 class Place(NamedTuple):
@@ -40,7 +38,7 @@ class Place(NamedTuple):
 class Launch(NamedTuple):
     """A kernel, and where each of its buffers is."""
 
-    kernel: Kernel
+    kernel: KernelCode
     places: tuple[Place, ...]
 
 
@@ -52,49 +50,15 @@ class KernelFault(Exception):
         self.launch, self.code, self.detail = launch, code, detail
 
 
-@dataclass
-class _Code:
-    """A kernel's machine code: the address of each stage, and the most scratch that one needs."""
-
-    library: Library
-    addresses: list[int]
-    scratch_bytes: int
-
-
-_loaded: weakref.WeakValueDictionary[Kernel, _Code] = weakref.WeakValueDictionary()
-
-
-def define_stage(module: Module, name: str, kernel: Kernel, stage: Stage) -> int:
-    """Add a stage's function to `module`, and return how many bytes of scratch it needs."""
-    b = Builder(module)
-    task, arguments = b.fresh("int64"), Pointer(b.fresh("pointer"), "pointer")
-    dtypes = [*kernel.buffers, *(dtype for dtype, _ in kernel.temporaries)]
-    pointers = [Pointer((arguments + index).load(), dtype) for index, dtype in enumerate(dtypes)]
-    stage.emit(b, b.index(0) if stage.tasks == 1 else task, pointers)
-    b.emit("ret i64 0")
-    b.define(name, "i64", [task, arguments.address, b.scratch_base.address, b.fault.address])
-    return b.scratch_bytes
-
-
-def _load(kernels: Iterable[Kernel]) -> dict[Kernel, _Code]:
-    """The code of each kernel. Those that no living program has are compiled together."""
-    with compiling:
-        found = {kernel: _loaded.get(kernel) for kernel in kernels}
-        codes = {kernel: code for kernel, code in found.items() if code is not None}
-        missing = [kernel for kernel, code in found.items() if code is None]
-        for target, group in itertools.groupby(missing, lambda kernel: kernel.target):
-            if not runs_here(target):
-                raise RuntimeError(f"this processor cannot run code for {target.cpu}")
-            module, defined = Module(target), []
-            for number, kernel in enumerate(group):
-                stages = {f"kernel{number}_{index}": stage for index, stage in enumerate(kernel.stages)}
-                needs = [define_stage(module, name, kernel, stage) for name, stage in stages.items()]
-                defined.append((kernel, stages, max(needs, default=0)))
-            library = Library(module, (name for _, names, _ in defined for name in names))
-            for kernel, names, scratch_bytes in defined:
-                code = _Code(library, [library.address(name) for name in names], scratch_bytes)
-                codes[kernel] = _loaded[kernel] = code
-        return codes
+def _loaded(kernels: Sequence[KernelCode]) -> ThreadPool:
+    """Load the kernels' routines, and return the pool that runs them."""
+    routines = [routine for kernel in kernels for routine in kernel.routines if not routine.addresses]
+    for kernel in kernels if routines else ():
+        if not runs_here(kernel.target):
+            raise RuntimeError(f"this processor cannot run code for {kernel.target.cpu}")
+    pool = thread_pool(routines)
+    load(routines)
+    return pool
 
 
 class _Workspace:
@@ -123,31 +87,32 @@ class Program:
     """
 
     def __init__(self, launches: Sequence[Launch]):
-        self._codes = _load(launch.kernel for launch in launches)
-        self._pool = thread_pool()
+        kernels = list({id(launch.kernel): launch.kernel for launch in launches}.values())
+        self._routines = {routine for kernel in kernels for routine in kernel.routines}
+        self._pool = _loaded(kernels)
         self._launch_of_step = [n for n, launch in enumerate(launches) for _ in launch.kernel.stages]
         self._launches = len(launches)
         self._arrays = 1 + max((place.array for launch in launches for place in launch.places), default=-1)
-        self._threads = max(
-            (min(k.target.threads, s.tasks) for k in self._codes for s in k.stages), default=1
-        )
-        arguments = max((len(k.buffers) + len(k.temporaries) for k in self._codes), default=0)
-        bases = (Job.ARGUMENTS + arguments) * 8
+        stages = [(kernel, stage) for kernel in kernels for stage in kernel.stages]
+        self._threads = max((min(k.target.threads, s.tasks) for k, s in stages), default=1)
+        arguments = max((k.buffers + len(k.temporary_bytes) + len(s.arguments) for k, s in stages), default=0)
+        bases = (Job.ARGUMENTS + arguments + 1) * 8
         first_free = end = round_up(bases + (1 + self._arrays) * 8, CACHE_LINE)
         steps: list[int] = []
         for kernel, places in launches:
-            if len(places) != len(kernel.buffers):
-                raise ValueError(f"a kernel of {len(kernel.buffers)} buffers was given {len(places)} places")
-            # Base 0 is the workspace.
-            pairs, free = [(array + 1, offset) for array, offset in places], first_free
-            for dtype, length in kernel.temporaries:
-                pairs.append((0, free))
-                free += round_up(length * ITEM_SIZE[dtype], CACHE_LINE)
+            if len(places) != kernel.buffers:
+                raise ValueError(f"a kernel of {kernel.buffers} buffers was given {len(places)} places")
+            pointers, free = [word for array, offset in places for word in (array + 1, offset)], first_free
+            for size in kernel.temporary_bytes:
+                pointers += _WORKSPACE_BASE, free
+                free += size
             end = max(end, free)
-            for stage, address in zip(kernel.stages, self._codes[kernel].addresses):
-                steps += [address, stage.tasks, len(pairs), *itertools.chain.from_iterable(pairs)]
+            for routine, tasks, numbers, _ in kernel.stages:
+                steps += routine.addresses[0], tasks, len(pointers) // 2 + len(numbers), *pointers
+                for number in numbers:
+                    steps += _ZERO_BASE, number.addresses[0] if type(number) is Routine else number  # type: ignore[arg-type]
         scratch = round_up(end, _PAGE)
-        scratch_bytes = round_up(max((code.scratch_bytes for code in self._codes.values()), default=0), _PAGE)
+        scratch_bytes = round_up(max((stage.scratch_bytes for _, stage in stages), default=0), _PAGE)
         self.workspace_bytes = scratch + self._threads * scratch_bytes
         header = [len(self._launch_of_step), self._arrays, bases, scratch, scratch_bytes]
         self._commands = np.array(header + steps, np.int64)
@@ -200,6 +165,6 @@ class Program:
         return seconds
 
 
-def program_of(kernel: Kernel) -> Program:
+def program_of(kernel: KernelCode) -> Program:
     """The program that runs one kernel, on one array for each of its buffers."""
-    return Program([Launch(kernel, tuple(map(Place, range(len(kernel.buffers)))))])
+    return Program([Launch(kernel, tuple(map(Place, range(kernel.buffers))))])

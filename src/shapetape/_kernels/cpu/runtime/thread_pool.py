@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from shapetape._kernels.cpu.llvm.routine import Routine
 from shapetape._kernels.cpu.runtime.builtin import builtin
-from shapetape._kernels.cpu.runtime.engine import Library, compiling
-from shapetape._kernels.cpu.runtime.executor import Worker, runtime_module
+from shapetape._kernels.cpu.runtime.engine import compiling, load, symbols
+from shapetape._kernels.cpu.runtime.executor import Worker, executor
 from shapetape._kernels.cpu.runtime.threads import MAX_THREADS
 from shapetape._kernels.cpu.target import host_target
 
@@ -19,13 +20,15 @@ _ALIGNMENT = 128
 class ThreadPool:
     """Workers are the system's threads, not Python's: they never need the GIL and hold no exit up."""
 
-    def __init__(self) -> None:
+    def __init__(self, beside: Iterable[Routine]) -> None:
         self._libc = ctypes.CDLL(None)
         self._memory = ctypes.create_string_buffer(MAX_THREADS * _STATE_BYTES + _ALIGNMENT)
         address = ctypes.addressof(self._memory)
         self._states = address + -address % _ALIGNMENT
-        self._library = Library(runtime_module(host_target(), self._states), ("pool_enter", "pool_work"))
-        self.run: Callable[[int, int, int, int, int], int] = builtin(self._library, "pool_enter")
+        symbols["pool_states"] = self._states
+        self._executor = executor(host_target())
+        load([*beside, self._executor])
+        self.run: Callable[[int, int, int, int, int], int] = builtin(self._executor, "run_program")
         self.size = 0
         self._start_afresh()
         # A child has none of the workers, and may have been forked in the middle of a stage.
@@ -42,7 +45,7 @@ class ThreadPool:
                 # Counted first, in case of Ctrl-C. A missing worker only leaves its tasks to the others,
                 # which is also why a refusal to start the thread is no error.
                 self.size += 1
-                work = ctypes.c_void_p(self._library.address("pool_work"))
+                work = ctypes.c_void_p(self._executor.addresses[1])
                 self._libc.pthread_create(
                     ctypes.byref(ctypes.c_void_p()), None, work, ctypes.c_void_p(worker)
                 )
@@ -61,10 +64,10 @@ class ThreadPool:
 _pool: ThreadPool | None = None
 
 
-def thread_pool() -> ThreadPool:
-    """The thread pool, which starts without workers."""
+def thread_pool(beside: Iterable[Routine] = ()) -> ThreadPool:
+    """The thread pool, which starts without workers. The first call also loads `beside`, at the same time."""
     global _pool
     with compiling:
         if _pool is None:
-            _pool = ThreadPool()
+            _pool = ThreadPool(beside)
         return _pool
