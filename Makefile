@@ -39,6 +39,7 @@ benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.type_checking
 	$(BIN)/python -m benchmarks.checked_calls
 	$(BIN)/python -m benchmarks.notebook_cells
+	$(BIN)/python -m benchmarks.editor_hints
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict

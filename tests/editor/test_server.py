@@ -6,7 +6,7 @@ import contextlib
 import pytest
 from lsprotocol import types
 
-from tests.support.editor import editing
+from benchmarks.editor import editing
 
 START = "import shapetape as st\nclass Batch(st.Dim): ...\nx = st.ones(Batch(2), 8)\n"
 
