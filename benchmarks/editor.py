@@ -62,4 +62,4 @@ async def editing(folder: Path) -> AsyncIterator[Editor]:
     finally:
         await editor.shutdown_async(None)
         editor.exit(None)
-        await editor.stop()
+        await editor.stop()  # type: ignore[no-untyped-call]

@@ -47,9 +47,8 @@ async def measure(style: str, folder: Path) -> str:
 
 def main() -> None:
     """Times a client that talks to the server over pipes, as an editor does."""
-    print(
-        "| Style | Lines | Hints | Opening, s | Edit, median, s | Edit, slowest, s |\n|---|---|---|---|---|---|"
-    )
+    print("| Style | Lines | Hints | Opening, s | Edit, median, s | Edit, slowest, s |")
+    print("|---|---|---|---|---|---|")
     for style in ("declared", "plain"):
         with tempfile.TemporaryDirectory() as folder:
             print(asyncio.run(measure(style, Path(folder))))

@@ -6,7 +6,10 @@ Each line to that process holds the arguments of `analyse` as JSON, and each lin
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,7 +20,7 @@ from typing import IO
 from shapetape._analysis.report import Report
 
 # Checked first, in the background, so that the slow part is over by the time that someone waits for it.
-_WARM_UP = {"_warm_up": "import numpy, shapetape, shapetape.data, shapetape.nn, shapetape.optim"}
+_WARM_UP = {"_warm_up": "from shapetape import data, nn, ones, optim\nnn.Linear(1, 1)(ones(1))"}
 
 
 class MypyStopped(Exception):
@@ -32,7 +35,9 @@ class ResidentMypy:
 
     def analyse(self, sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:
         """What `engine.analyse` gives."""
-        self._ask(sources, shapes_in)
+        self._unanswered += 1
+        with contextlib.suppress(BrokenPipeError):  # If the process has ended, reading its answer says so.
+            print(json.dumps([dict(sources), list(shapes_in)]), file=self._process.stdin, flush=True)
         assert self._process.stdout is not None
         while self._unanswered:  # An interrupted wait leaves its answer in the pipe.
             line = self._process.stdout.readline()
@@ -57,27 +62,29 @@ class ResidentMypy:
         )
         self.close = weakref.finalize(self, _stop, self._process, self._log)
         self._unanswered = 0
-        self._ask(_WARM_UP, ())
-
-    def _ask(self, sources: Mapping[str, str], shapes_in: Collection[str]) -> None:
-        self._unanswered += 1
-        # If the process has ended, reading its answer says so.
-        with contextlib.suppress(BrokenPipeError):
-            print(json.dumps([dict(sources), list(shapes_in)]), file=self._process.stdin, flush=True)
 
 
 def _stop(process: subprocess.Popen[str], log: IO[bytes]) -> None:
-    process.kill()
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # The second is macOS's for a dead one.
+        os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     log.close()
 
 
 def _serve() -> None:
+    """A run leaves tens of megabytes of cycles. Ending a fork frees them sooner than collecting would."""
     from shapetape._analysis.engine import analyse
 
     answers, sys.stdout = sys.stdout, sys.stderr
+    analyse(_WARM_UP)
+    gc.collect()
+    gc.freeze()
     for line in sys.stdin:
-        print(json.dumps(analyse(*json.loads(line))), file=answers, flush=True)
+        if (child := os.fork()) == 0:
+            print(json.dumps(analyse(*json.loads(line))), file=answers, flush=True)
+            os._exit(0)
+        if os.waitpid(child, 0)[1]:
+            sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ It needs no configuration, and reads none of mypy's.
 """
 
 import argparse
+import gc
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -45,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     # An imported module is reported too, unless it belongs to another project.
     projects = {project_of(folder) for folder in {path.parent for path in paths}}
     for program in documents.merged(programs):
+        gc.collect()  # mypy's own settings would keep every earlier run.
         for finding in located(analyse(program.sources).problems, program, parts):
             is_own = any(map(finding.path.is_relative_to, projects))
             if finding.path in named or (is_own and not is_excluded(finding.path, arguments.exclude)):
