@@ -1,21 +1,14 @@
 """Sizes written as expressions: `heads * width`, `4 * d`."""
 
-from collections.abc import Iterable, Iterator
-
 from mypy.nodes import (
-    AssignmentStmt,
-    Block,
     Expression,
     ForStmt,
     FuncDef,
     IntExpr,
     MemberExpr,
     NameExpr,
-    OperatorAssignmentStmt,
     OpExpr,
     RefExpr,
-    Statement,
-    TupleExpr,
     UnaryExpr,
     Var,
     WhileStmt,
@@ -32,13 +25,13 @@ from shapetape.mypy_plugin._sizes import (
     size_of,
     size_type,
 )
+from shapetape.mypy_plugin._statements import assignments_in, statements_in
 
 _OPERATORS = {
     sign: ARITHMETIC[f"{ARITHMETIC_MODULE}.{name}"]
     for sign, name in {"+": "Add", "-": "Sub", "*": "Mul", "//": "Div"}.items()
 }
 _MAX_EXPONENT = 32
-_BLOCK_FIELDS = ("body", "bodies", "else_body", "handlers", "finally_body")
 
 
 def size_of_expression(site: Site, expression: Expression, typ: Type | None = None) -> Extent:
@@ -81,12 +74,12 @@ def type_arithmetic(site: Site, default: Type) -> Type:
 def starts_a_loop(site: Site) -> bool:
     """Whether this expression is the first value of a variable that a loop of its function goes on to set."""
     function = site.checker.scope.current_function()
-    statements = list(_statements(function.body.body)) if function else []
-    target = next((target for target, value in _assignments(statements) if value is site.node), None)
+    statements = list(statements_in(function.body.body)) if function else []
+    target = next((target for target, value in assignments_in(statements) if value is site.node), None)
     loops = [
         loop for loop in statements if isinstance(loop, ForStmt | WhileStmt) and loop.line > site.node.line
     ]
-    later = (other for loop in loops for other, _ in _assignments(_statements(loop.body.body)))
+    later = (other for loop in loops for other, _ in assignments_in(statements_in(loop.body.body)))
     return isinstance(target, NameExpr) and any(
         isinstance(o, NameExpr) and o.name == target.name for o in later
     )
@@ -120,44 +113,12 @@ def uses_shapetape(site: Site) -> bool:
 def _is_only_value(site: Site, value: OpExpr) -> bool:
     """Whether `value` is assigned to a variable or attribute that nothing else in its scope assigns to."""
     function = site.checker.scope.current_function()
-    pairs = list(_assignments(_statements(function.body.body if function else site.checker.tree.defs)))
+    pairs = list(assignments_in(statements_in(function.body.body if function else site.checker.tree.defs)))
     target = next((target for target, assigned in pairs if assigned is value), None)
     if isinstance(target, MemberExpr) and (owner := site.checker.scope.enclosing_class()):
         methods = (item for item in owner.defn.defs.body if isinstance(item, FuncDef))
-        pairs = [pair for method in methods for pair in _assignments(_statements(method.body.body))]
+        pairs = [pair for method in methods for pair in assignments_in(statements_in(method.body.body))]
     if not isinstance(target, NameExpr | MemberExpr):
         return False
     others = (other for other, _ in pairs if other is not target and isinstance(other, type(target)))
     return all(other.name != target.name for other in others)
-
-
-def _assignments(statements: Iterable[Statement]) -> Iterator[tuple[Expression, Expression | None]]:
-    """Each target that the statements assign to, with its value if that is written apart."""
-    for statement in statements:
-        if isinstance(statement, AssignmentStmt):
-            for target in statement.lvalues:
-                yield from _paired(target, statement.rvalue)
-        elif isinstance(statement, OperatorAssignmentStmt):
-            yield statement.lvalue, None
-        elif isinstance(statement, ForStmt):
-            yield from _paired(statement.index, None)
-
-
-def _statements(body: Iterable[Statement]) -> Iterator[Statement]:
-    """The statements of a scope, at any depth of its blocks."""
-    for statement in body:
-        yield statement
-        for field in () if isinstance(statement, FuncDef) else _BLOCK_FIELDS:
-            found = getattr(statement, field, None)
-            for block in found if isinstance(found, list) else [found]:
-                if isinstance(block, Block):
-                    yield from _statements(block.body)
-
-
-def _paired(target: Expression, value: Expression | None) -> Iterator[tuple[Expression, Expression | None]]:
-    if not isinstance(target, TupleExpr):
-        yield target, value
-        return
-    values = value.items if isinstance(value, TupleExpr) and len(value.items) == len(target.items) else None
-    for position, item in enumerate(target.items):
-        yield from _paired(item, values[position] if values else None)
