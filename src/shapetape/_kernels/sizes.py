@@ -113,7 +113,7 @@ class SizeTrace:
                 raise TypeError("sizes of two traces have met")
             return operand.slot
         # The representation keeps 0.0 apart from -0.0, and the type 1 from 1.0.
-        key: Hashable = (type(operand), repr(operand) if type(operand) is float else operand)
+        key: Any = (type(operand), repr(operand) if type(operand) is float else operand)
         if key not in self._known:
             self._known[key] = self._slot(operand)
         slot: int = self._known[key]
