@@ -59,6 +59,11 @@ FILES = {
         "def late(): return y + st.ones(5)\n",
         "y = st.ones(4)\nx = (",
     ),
+    "edits.ipynb": notebook(
+        IMPORTS + "net = nn.Sequential(nn.Linear(4, 3))\ndef run(x): return x",
+        "import shapetape as st\ndef run(x): return x\nnet[0] = nn.Linear(4, 5)",
+        "def run(x): return x\nnet(st.ones(4)) + st.ones(5)",
+    ),
     "expected.ipynb": notebook(BUG, tags=["raises-exception"]),
     "empty.ipynb": "",
 }

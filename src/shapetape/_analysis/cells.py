@@ -1,6 +1,7 @@
-"""A cell as modules that mypy can check: each imports what it uses from the one that last bound it.
+"""Notebook code as modules that mypy can check.
 
-A module is never edited once written, so running a cell again or redefining a name disturbs no earlier one.
+A notebook defines names again, which mypy refuses within one module. So the code is cut wherever it does, and
+each module imports what it uses from the one that last bound it.
 """
 
 from __future__ import annotations
@@ -8,26 +9,29 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from shapetape._analysis.names import FUNCTIONS, bindings, read_names
+from shapetape._analysis.names import FUNCTIONS, bindings, edited_names, read_names
 
 # A name that is defined nowhere, which mypy therefore takes to be of any type.
 UNKNOWN = "_unknown_"
 
+_GENERATED_NAME = re.compile(r"\b(_cell_\d+|_live)\.|(?<=\w)__\d+\b")
+_GENERATED_PLACE = re.compile(r"\((at|called from) (?:line |(_cell_\d+|_live)\.py:)(\d+)\)")
 _numbers = itertools.count(1)
 
 
 class Source(NamedTuple):
-    """Where mypy finds the type of a global name. `definition` is set for a class with an empty body."""
+    """Where mypy finds the type of a global name."""
 
     module: str
     name: str
-    definition: str | None = None
 
 
 @dataclass
@@ -40,35 +44,55 @@ class Module:
 
     def line_in_cell(self, line: int, column: int) -> int | None:
         """The line of the cell that a place in the text stands for, or None if it is not from the cell."""
-        nearest = None
+        places = self._places.get(line)
+        return min(places, key=lambda place: abs(place[0] - column))[1] if places else None
+
+    @cached_property
+    def _places(self) -> dict[int, list[tuple[int, int]]]:
+        """For each line of the text, the column of each node and its line in the cell."""
+        places = defaultdict(list)
         for written, original in zip(ast.walk(ast.parse(self.text)), ast.walk(self.tree)):
-            if getattr(written, "lineno", None) == line and getattr(original, "lineno", 0):
-                distance = abs(getattr(written, "col_offset", 0) - column)
-                if nearest is None or distance < nearest[0]:
-                    nearest = distance, getattr(original, "lineno", 0)
-        return nearest and nearest[1]
+            if isinstance(written, ast.expr | ast.stmt) and (line := getattr(original, "lineno", 0)):
+                places[written.lineno].append((written.col_offset, line))
+        return places
 
 
-def as_modules(
-    cell: ast.Module, known: Mapping[str, Source], rebound: Collection[str] = ()
-) -> tuple[list[Module], dict[str, Source]]:
-    """The modules for a cell, and the sources of the names that it binds. Other cells change `rebound`."""
-    bound: dict[str, Source] = {}
+def as_modules(cell: ast.Module, known: Mapping[str, Source]) -> list[Module]:
+    """The modules for some code, given the sources of the globals from before it."""
+    known = dict(known)
+    runs = _runs([s for statement in copy.deepcopy(cell.body) for s in _simplified(statement)])
+    binding_runs = Counter(name for run in runs for name in {n for s in run for n, _ in bindings(s)})
+    rebound = {name for name, count in binding_runs.items() if count > 1}
     modules = []
-    statements = [s for statement in copy.deepcopy(cell.body) for s in _simplified(statement, known)]
-    for statement in statements:
-        hide_from_functions(statement, rebound)
-    for run in _runs(statements):
-        modules.append(_module(run, {**known, **bound}, bound))
-    return modules, bound
+    for run in runs:
+        for statement in run:
+            hide_from_functions(statement, rebound)
+        bound: dict[str, Source] = {}
+        modules.append(_module(run, known, bound))
+        # Later modules would get an edited object from the module that made it, as it was then.
+        edited = {name for statement in run for name in edited_names(statement)}
+        known = {name: source for name, source in known.items() if name not in edited} | bound
+    return modules
 
 
-def _simplified(statement: ast.stmt, known: Mapping[str, Source]) -> list[ast.stmt]:
-    if isinstance(statement, ast.ClassDef) and (source := known.get(statement.name)):
-        # An axis name that is defined again is still the same name.
-        if source.definition == ast.dump(statement):
-            return []
-    elif isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+def is_axis(statement: ast.stmt) -> bool:
+    """Whether a statement defines an axis name. One that is defined again is still the same name."""
+    bases = statement.bases if isinstance(statement, ast.ClassDef) else ()
+    return any(ast.unparse(base).rpartition(".")[2] == "Dim" for base in bases)
+
+
+def readable(message: str, module: str, sources: Mapping[str, str]) -> str:
+    """A message without the names and line numbers of generated modules, which the user has never seen."""
+
+    def quoted(place: re.Match[str]) -> str:
+        line = sources[place[2] or module].split("\n")[int(place[3]) - 1]
+        return f"({place[1]} `{line.strip()}`)"
+
+    return _GENERATED_NAME.sub("", _GENERATED_PLACE.sub(quoted, message))
+
+
+def _simplified(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
         module = sys.modules.get(statement.module or "")
         names = getattr(module, "__all__", ())
         statement.names = [ast.alias(name) for name in names] or statement.names
@@ -126,15 +150,9 @@ def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict
         bound[bound_name] = Source(name, f"_last_{bound_name}" if bound_name in changing else bound_name)
     after = [f"_last_{n} = {n}" for n in sorted(changing)]
     for statement in statements:
-        if isinstance(statement, ast.ClassDef) and all(map(_does_nothing, statement.body)):
-            bound[statement.name] = Source(name, statement.name, ast.dump(statement))
         hide_from_functions(statement, changing)
     tree = ast.Module([*_generated(before), *statements, *_generated(after)], [])
     return Module(name, tree, ast.unparse(tree))
-
-
-def _does_nothing(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant)
 
 
 def hide_from_functions(statement: ast.stmt, changing: Collection[str]) -> None:

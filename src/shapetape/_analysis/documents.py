@@ -4,48 +4,57 @@ from __future__ import annotations
 
 import ast
 import json
+import keyword
 import re
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from shapetape._analysis import cells
 from shapetape._analysis.imports import Files, Program, parse, program_of, search_path
 from shapetape._analysis.mending import without_magics
-from shapetape._analysis.names import bindings
-from shapetape._analysis.report import Span
 
 IGNORED = re.compile(r"#\s*type:\s*ignore")
-_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 @dataclass
 class Part:
-    """A script, or one code cell of a notebook."""
+    """A script, or one code cell of a notebook. `offset` lines of the document come before it."""
 
-    path: Path
     text: str
-    cell: int | None = None
-    # Its modules by name. A cell's are written anew, so their lines must be traced back.
-    modules: dict[str, cells.Module | None] = field(default_factory=dict)
+    cell: int = 0
+    offset: int = 0
     syntax_error: SyntaxError | None = None
     may_fail: bool = False
 
-    def line_of(self, module: str, span: Span) -> int | None:
-        """The line of the text that a place in one of its modules stands for."""
+
+@dataclass
+class Document:
+    """A script or notebook, and the program that it makes with what it imports."""
+
+    path: Path
+    program: Program
+    parts: list[Part]
+    # Its own modules by name. A notebook's are written anew, so their lines must be traced back.
+    modules: dict[str, cells.Module | None]
+
+    def place_of(self, module: str, line: int, column: int) -> tuple[Part, int] | None:
+        """The part and its line that a place in one of the modules stands for."""
         written = self.modules[module]
-        return written.line_in_cell(span.line, span.column) if written else span.line
+        if not (number := written.line_in_cell(line, column) if written else line):
+            return None
+        part = next(part for part in reversed(self.parts) if part.offset < number)
+        return part, number - part.offset
 
 
-def read(path: Path, files: Files) -> tuple[Program, list[Part]]:
-    """A script or notebook with what it imports. Raises one of `UNREADABLE`."""
+def read(path: Path, files: Files) -> Document:
+    """A script or notebook. Raises one of `UNREADABLE`."""
     if path.suffix == ".ipynb":
         return _notebook(path, files)
     if files.tree(path) is None:
         raise files.unreadable[path]
     program, name = program_of(path, files)
-    return program, [Part(path, files.text(path), modules={name: None})]
+    return Document(path, program, [Part(files.text(path))], {name: None})
 
 
 def merged(programs: Iterable[Program]) -> list[Program]:
@@ -57,37 +66,32 @@ def merged(programs: Iterable[Program]) -> list[Program]:
     return groups
 
 
-def _notebook(path: Path, files: Files) -> tuple[Program, list[Part]]:
+def _notebook(path: Path, files: Files) -> Document:
     """Its cells as they would run from top to bottom."""
-    program, parts, roots = Program(), _code_cells(path), search_path(path.parent)
-    trees = list(map(_tree_of, parts))
-    # An import or an axis name that is repeated word for word changes nothing.
-    statements = {ast.dump(statement): statement for tree in trees for statement in tree.body}.values()
-    meanings = Counter(name for s in statements if not isinstance(s, _IMPORTS) for name, _ in bindings(s))
-    rebound = {name for name, count in meanings.items() if count > 1}
-    known: dict[str, cells.Source] = {}
-    for part, tree in zip(parts, trees):
-        if part.syntax_error or not tree.body:
-            known = {name: source for name, source in known.items() if not _may_assign(part.text, name)}
-            continue
-        program.add_imports(tree, "", roots, files)
-        modules, bound = cells.as_modules(tree, known, rebound)
-        part.modules = {module.name: module for module in modules}
-        program.sources |= {module.name: module.text for module in modules}
-        known |= bound
-    return program, parts
+    parts, whole, repeatable, offset = _code_cells(path), ast.Module([], []), set(), 0
+    for part in parts:
+        part.offset, offset = offset, offset + part.text.count("\n") + 1
+        for statement in ast.increment_lineno(_tree_of(part), part.offset).body:
+            if ast.dump(statement) not in repeatable:
+                whole.body.append(statement)
+            if isinstance(statement, ast.Import | ast.ImportFrom) or cells.is_axis(statement):
+                repeatable.add(ast.dump(statement))
+    modules = cells.as_modules(whole, {})
+    program = Program({module.name: module.text for module in modules})
+    program.add_imports(whole, "", search_path(path.parent), files)
+    return Document(path, program, parts, {module.name: module for module in modules})
 
 
 def _tree_of(cell: Part) -> ast.Module:
+    """A cell that cannot be followed leaves unknown what it may assign."""
     try:
-        return parse(without_magics(cell.text))
+        if not cell.may_fail and (tree := parse(without_magics(cell.text))).body:
+            return tree
     except SyntaxError as error:
         cell.syntax_error = error
-        return ast.Module([], [])
-
-
-def _may_assign(text: str, name: str) -> bool:
-    return bool(re.search(rf"^[\w\s,]*\b{name}\b[\w\s,]*=", text, re.MULTILINE))
+    targets = " ".join(re.findall(r"^([\w ,]+)=(?!=)", cell.text, re.MULTILINE)).replace(",", " ").split()
+    names = [name for name in targets if name.isidentifier() and not keyword.iskeyword(name)]
+    return parse(" = ".join([*names, cells.UNKNOWN]))
 
 
 def _code_cells(path: Path) -> list[Part]:
@@ -97,7 +101,6 @@ def _code_cells(path: Path) -> list[Part]:
             return []
         return [
             Part(
-                path,
                 re.sub(r"\r\n?", "\n", "".join(cell["source"])),
                 number,
                 may_fail="raises-exception" in cell.get("metadata", {}).get("tags", ()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib.util
 import sys
 import warnings
@@ -84,7 +85,7 @@ class Program:
             if parent and parent not in self.paths:
                 waiting += [name, parent]
                 continue
-            path = self.paths[name] = _find(last, self._folders(parent) if parent else _for(name, roots))
+            path = self.paths[name] = _find(last, self._folders(parent)) if parent else _find_top(name, roots)
             if path is not None:
                 waiting += self.add(name, path, files)[1]
 
@@ -137,21 +138,30 @@ def project_of(folder: Path) -> Path:
 
 
 def search_path(folder: Path) -> list[Path]:
-    """Where a script may import from: its folder, those above it in its project, and `PYTHONPATH`."""
+    """Where a script may import from: its folder and those above it in its project."""
     project = project_of(folder)
     above = [parent for parent in (folder, *folder.parents) if parent.is_relative_to(project)]
-    return [*(root for parent in above for root in (parent, parent / "src")), *own_entries(sys.path)]
+    return [root for parent in above for root in (parent, parent / "src")]
 
 
-def own_entries(entries: Sequence[str]) -> list[Path]:
-    """The entries of an import path that are not of the standard library or of installed packages."""
-    paths = [Path(entry).resolve() for entry in entries]
-    library = Path(ast.__file__).resolve().parent
-    return [p for p in paths if not p.name.endswith("-packages") and not p.is_relative_to(library)]
+def _find_top(name: str, roots: Sequence[Path]) -> Path | None:
+    """Outside the project, only what builds on shapetape counts: a checkout of PyTorch would take minutes."""
+    if name in _NEVER_THE_USERS:
+        return None
+    if found := _find(name, roots):
+        return found
+    library, entries = Path(ast.__file__).resolve().parent, [Path(entry).resolve() for entry in sys.path]
+    found = _find(
+        name, [p for p in entries if not (p.name.endswith("-packages") or p.is_relative_to(library))]
+    )
+    if found is None or (found.stem == name and found.is_file()):
+        return found
+    return found if _mentions_shapetape(found if found.is_dir() else found.parent) else None
 
 
-def _for(name: str, roots: Sequence[Path]) -> Sequence[Path]:
-    return () if name in _NEVER_THE_USERS else roots
+@functools.cache
+def _mentions_shapetape(package: Path) -> bool:
+    return any(b"shapetape" in path.read_bytes() for path in package.rglob("*.py") if path.is_file())
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path | None:

@@ -1,15 +1,29 @@
-"""Which global names a statement reads, and which it binds."""
+"""Which global names a statement reads, binds and edits."""
 
 from __future__ import annotations
 
 import ast
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _OWN_SCOPE = (*_DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_EDITING_METHODS = {
+    "append",
+    "extend",
+    "insert",
+    "pop",
+    "remove",
+    "reverse",
+    "sort",
+    "clear",
+    "update",
+    "apply",
+}
+_EDITING_METHODS |= {"setdefault", "add_module", "register_buffer", "register_parameter", "__setattr__"}
+_HARMLESS_ATTRIBUTES = ("requires_grad", "training", "lr")
 
 
 def read_names(statement: ast.AST) -> set[str]:
@@ -49,3 +63,38 @@ def bindings(node: ast.AST) -> Iterator[tuple[str, bool]]:
     elif not isinstance(node, _OWN_SCOPE):
         for child in ast.iter_child_nodes(node):
             yield from bindings(child)
+
+
+def edited_names(node: ast.AST, tensors: Collection[str] = ()) -> Iterator[str]:
+    """The names at the root of what is edited, apart from `tensors` and an object being constructed."""
+    target = None
+    if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        target = None if getattr(node, "attr", None) in _HARMLESS_ATTRIBUTES else node.value
+    elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _EDITING_METHODS:
+        target = node.func
+    elif isinstance(node, ast.Call) and getattr(node.func, "id", None) == "setattr" and node.args:
+        target = node.args[0]
+    if target and ast.unparse(target) not in tensors:
+        yield from roots_of(target)
+    own = node.args.args[0].arg if isinstance(node, FUNCTIONS) and constructs(node) else None
+    for child in ast.iter_child_nodes(node):
+        yield from (name for name in edited_names(child, tensors) if name != own)
+
+
+def constructs(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    """Whether this method sets up its first argument."""
+    return function.name in ("__init__", "__post_init__") and bool(function.args.args)
+
+
+def roots_of(node: ast.AST) -> Iterator[str]:
+    """The names of which the value may be a part: `model` for `enumerate(model.blocks[1:])`."""
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        yield from roots_of(node.value)
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        yield from roots_of(node.func)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("enumerate", "zip", "list", "getattr"):
+        yield from (root for argument in node.args for root in roots_of(argument))
+    elif isinstance(node, ast.Tuple | ast.List):
+        yield from (root for item in node.elts for root in roots_of(item))

@@ -5,11 +5,12 @@ It needs no configuration, and reads none of mypy's.
 
 import argparse
 import gc
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from shapetape._analysis import documents
+from shapetape._analysis.cells import readable
+from shapetape._analysis.documents import IGNORED, Document
 from shapetape._analysis.imports import UNREADABLE, Files, Program, project_of
 from shapetape._analysis.report import Problem
 from shapetape._command.errors import require
@@ -33,27 +34,24 @@ def run(arguments: argparse.Namespace) -> int:
 
     paths = discover(arguments.paths or [Path()], arguments.exclude)
     named = {path.resolve() for path in arguments.paths}
-    files, programs, parts, findings = Files(), [], [], set()
+    files, checked, findings = Files(), [], set()
     for path in paths:
         try:
-            program, own = documents.read(path, files)
+            document = documents.read(path, files)
         except UNREADABLE as error:
             files.unreadable[path] = error
             continue
-        if program.uses_shapetape:
-            programs.append(program)
-            parts += own
+        if document.program.uses_shapetape:
+            checked.append(document)
+            findings.update(unreadable_cells(document))
     # An imported module is reported too, unless it belongs to another project.
     projects = {project_of(folder) for folder in {path.parent for path in paths}}
-    for program in documents.merged(programs):
+    for program in documents.merged(document.program for document in checked):
         gc.collect()  # mypy's own settings would keep every earlier run.
-        for finding in located(analyse(program.sources).problems, program, parts):
+        for finding in located(analyse(program.sources).problems, program, checked):
             is_own = any(map(finding.path.is_relative_to, projects))
             if finding.path in named or (is_own and not is_excluded(finding.path, arguments.exclude)):
                 findings.add(finding)
-    findings.update(
-        unreadable(part.path, part.syntax_error, part.cell) for part in parts if part.syntax_error
-    )
     for path, reason in files.unreadable.items():
         # A stray file that may have nothing to do with tensors must not fail the check.
         severity = "error" if path in named or _mentions_shapetape(path) else "warning"
@@ -62,31 +60,37 @@ def run(arguments: argparse.Namespace) -> int:
 
     for finding in sorted(findings):
         print(FORMATS[arguments.format](finding))
-    print(_summary(findings, len(programs), len(paths)))
+    print(_summary(findings, len(checked), len(paths)))
     return status_of(findings)
 
 
-def located(problems: list[Problem], program: Program, parts: list[documents.Part]) -> Iterator[Finding]:
+def located(problems: list[Problem], program: Program, checked: list[Document]) -> Iterator[Finding]:
     """The problems that the user is to see, at their places in the user's files."""
-    cells: Mapping[str, documents.Part] = {name: part for part in parts if part.cell for name in part.modules}
+    notebooks = {name: document for document in checked for name, cell in document.modules.items() if cell}
     for module, span, severity, message, code in problems:
         if severity == "mismatch":
             continue
-        message = re.sub(r"_cell_\d+\.", "", message) + f"  [{code}]" * (severity == "error")
+        message += f"  [{code}]" * (severity == "error")
         kind, message = ("error", NOT_CHECKED + message) if severity == "unread" else (severity, message)
-        if part := cells.get(module):
-            line = part.line_of(module, span)
-            if line and not part.may_fail and not documents.IGNORED.search(part.text.split("\n")[line - 1]):
-                yield Finding(part.path, part.cell or 0, line, 0, kind, message)
-        elif path := program.path_of(module):
-            yield Finding(path, 0, span.line, 0, kind, message)
+        if path := program.path_of(module):
+            yield Finding(path, 0, span.line, kind, message)
+        elif module in notebooks and (place := notebooks[module].place_of(module, span.line, span.column)):
+            part, line = place
+            if not IGNORED.search(part.text.split("\n")[line - 1]):
+                message = readable(message, module, program.sources)
+                yield Finding(notebooks[module].path, part.cell, line, kind, message)
 
 
-def unreadable(path: Path, error: BaseException, cell: int | None = None) -> Finding:
+def unreadable_cells(document: Document) -> list[Finding]:
+    """The cells of a notebook that have a syntax error."""
+    return [unreadable(document.path, p.syntax_error, p.cell) for p in document.parts if p.syntax_error]
+
+
+def unreadable(path: Path, error: BaseException, cell: int = 0) -> Finding:
     """That a file or cell was not checked, and why."""
     if isinstance(error, SyntaxError):
-        return Finding(path, cell or 0, error.lineno or 0, 0, "error", NOT_CHECKED + error.msg)
-    return Finding(path, 0, 0, 0, "error", f"{NOT_CHECKED}{getattr(error, 'strerror', None) or error}")
+        return Finding(path, cell, error.lineno or 0, "error", NOT_CHECKED + error.msg)
+    return Finding(path, 0, 0, "error", f"{NOT_CHECKED}{getattr(error, 'strerror', None) or error}")
 
 
 def status_of(findings: set[Finding]) -> int:

@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 
 class Finding(NamedTuple):
-    """A message about a place in a file. Cells, lines and columns count from 1, and 0 means none."""
+    """A message about a place in a file. Cells and lines count from 1, and 0 means none."""
 
     path: Path
     cell: int
     line: int
-    column: int
     severity: str
     message: str
 
 
 def as_text(finding: Finding) -> str:
     """As compilers write it, which editors and terminals can follow."""
-    place = [_shown(finding.path), finding.cell and f"cell {finding.cell}", finding.line, finding.column]
+    place = [_shown(finding.path), finding.cell and f"cell {finding.cell}", finding.line]
     return f"{':'.join(map(str, filter(None, place)))}: {finding.severity}: {finding.message}"
 
 
@@ -27,7 +26,7 @@ def as_github(finding: Finding) -> str:
     """A workflow command, which GitHub Actions shows beside the line in a pull request."""
     # GitHub takes paths from the top of the repository, wherever the step runs.
     path = os.path.relpath(finding.path, os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or os.curdir))
-    properties, message = {"file": path, "line": finding.line, "col": finding.column}, finding.message
+    properties, message = {"file": path, "line": finding.line}, finding.message
     if finding.cell:  # Its lines are not those of the file.
         properties, message = {"file": path}, f"cell {finding.cell}, line {finding.line}: {message}"
     listed = "".join(f"{key}={_escaped(str(value), ':,')}," for key, value in properties.items() if value)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from shapetape._analysis import documents
 from shapetape._analysis.hints import hints
-from shapetape._analysis.imports import UNREADABLE, Files, Program
-from shapetape._analysis.report import Report, Span
-from shapetape._command.check import located, status_of, unreadable
+from shapetape._analysis.imports import UNREADABLE, Files
+from shapetape._analysis.report import Report
+from shapetape._command.check import located, status_of, unreadable, unreadable_cells
 from shapetape._command.errors import CommandError, require
 from shapetape._command.findings import as_text
 
@@ -25,30 +25,31 @@ def run(arguments: argparse.Namespace) -> int:
 
     path = arguments.file.resolve()
     try:
-        program, parts = documents.read(path, Files())
+        document = documents.read(path, Files())
     except UNREADABLE as error:
         raise CommandError(as_text(unreadable(path, error))) from None
-    report = analyse(program.sources, [name for part in parts for name in part.modules])
-    findings = {finding for finding in located(report.problems, program, parts) if finding.path == path}
-    findings.update(unreadable(path, part.syntax_error, part.cell) for part in parts if part.syntax_error)
-    for part in parts:
-        labels = _labels(part, program, report)
-        for finding in sorted(findings):
-            if finding.cell == (part.cell or 0):
-                labels.setdefault(finding.line, []).append(f"{finding.severity}: {finding.message}")
+    report = analyse(document.program.sources, document.modules)
+    findings = {f for f in located(report.problems, document.program, [document]) if f.path == path}
+    findings.update(unreadable_cells(document))
+    labels = _labels(document, report)
+    for finding in sorted(findings):
+        labels[finding.cell].setdefault(finding.line, []).append(f"{finding.severity}: {finding.message}")
+    for part in document.parts:
         if part.cell:
             print(f"# %% cell {part.cell}")
-        print(_annotated(part.text, labels))
+        print(_annotated(part.text, labels[part.cell]))
     return status_of(findings)
 
 
-def _labels(part: documents.Part, program: Program, report: Report) -> dict[int, list[str]]:
-    """What mypy knows of each line."""
-    labels: dict[int, list[str]] = {}
-    for name in part.modules:
-        for hint in hints(program.sources[name], [item for item in report.shaped if item.module == name]):
-            if line := part.line_of(name, Span(hint.line, 0, hint.line, hint.column)):
-                labels.setdefault(line, []).append(hint.label)
+def _labels(document: documents.Document, report: Report) -> dict[int, dict[int, list[str]]]:
+    """What mypy knows, by cell and line. A script is cell 0."""
+    labels: dict[int, dict[int, list[str]]] = {part.cell: {} for part in document.parts}
+    for name in document.modules:
+        shaped = [item for item in report.shaped if item.module == name]
+        for hint in hints(document.program.sources[name], shaped):
+            if place := document.place_of(name, hint.line, 0):
+                part, line = place
+                labels[part.cell].setdefault(line, []).append(hint.label)
     return labels
 
 

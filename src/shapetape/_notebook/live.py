@@ -26,11 +26,11 @@ from shapetape._tensor import Tensor
 
 MODULE = "_live"
 
-_OPENING = (
-    "from typing import Final as _Final",
-    "import shapetape as _st",
-    "from shapetape import nn as _nn",
-)
+_OPENING = {
+    "_Final": "from typing import Final as _Final",
+    "_st.": "import shapetape as _st",
+    "_nn.": "from shapetape import nn as _nn",
+}
 _PUBLIC = ("shapetape", "shapetape.nn", "shapetape.optim", "shapetape.data", "typing")
 _MOST_ITEMS, _MOST_PARTS, _LONGEST_TEXT = 64, 5000, 200
 # Constructors' arguments that a layer keeps in its attention layer, under these names.
@@ -44,7 +44,7 @@ class LiveModule:
         self, namespace: Mapping[str, Any], definitions: Definitions, rebound: Collection[str]
     ) -> None:
         self._namespace, self._definitions, self._rebound = namespace, definitions, rebound
-        self._lines = list(_OPENING)
+        self._lines: list[str] = []
         self._written: dict[str, str] = {}
         self._started: set[str] = set()
         self._enclosing: list[int] = []
@@ -56,8 +56,9 @@ class LiveModule:
 
     @property
     def text(self) -> str:
-        """The source of the module."""
-        return "\n".join(self._lines)
+        """The source of the module. It imports shapetape only if it must, as a cell without it is skipped."""
+        body = "\n".join(self._lines)
+        return "\n".join([*(line for name, line in _OPENING.items() if name in body), body])
 
     def declare(self, name: str) -> bool:
         """Describe a global, and say whether anything is known of it."""

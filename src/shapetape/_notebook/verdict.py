@@ -5,13 +5,12 @@ from __future__ import annotations
 import ast
 import copy
 import re
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapetape._analysis import cells
-from shapetape._analysis.imports import Files, Program, own_entries, parse
+from shapetape._analysis.imports import Files, Program, parse
 from shapetape._analysis.names import bindings, read_names
 from shapetape._analysis.report import Problem, Report
 from shapetape._analysis.resident import ResidentMypy
@@ -21,7 +20,6 @@ from shapetape._notebook.edits import doubtful_names, names_in
 
 _TENSOR_TYPE = re.compile(r"\bTensor[0-4N]D\[.*?\]\"")
 _TAPE_OR_KIND = re.compile(r"(, )?\b(NoneTape|OwnedTape|Real|Integer|Boolean)\b")
-_GENERATED_NAME = re.compile(r"\b_cell_\d+\.|\b_live\.|__\d+\b")
 
 
 class CellError(NamedTuple):
@@ -50,7 +48,11 @@ def errors_of(
         if not guards.is_expected(cell, line) and not check.names_on(line) & doubtful
     ]
     return [
-        CellError(line, _GENERATED_NAME.sub("", problem.message), guards.is_sure(cell, line, check.live.data))
+        CellError(
+            line,
+            cells.readable(problem.message, problem.module, check.program.sources),
+            guards.is_sure(cell, line, check.live.data),
+        )
         for line, problem in _true_at_run_time(found, check, mypy)
     ]
 
@@ -71,19 +73,15 @@ class _Check:
         for name in sorted(read_names(written)):
             self.live.declare(name)
         known = {name: cells.Source(live.MODULE, name) for name in self.live.names}
-        for statement in written.body:  # An axis name that is defined again is still the same name.
-            if (
-                isinstance(statement, ast.ClassDef)
-                and statement.name in self.live.axes
-                and _is_axis(statement)
-            ):
-                known[statement.name] = cells.Source(live.MODULE, statement.name, ast.dump(statement))
-        self.modules = {module.name: module for module in cells.as_modules(written, known)[0]}
+        written.body = [
+            s for s in written.body if not (cells.is_axis(s) and getattr(s, "name", "") in self.live.axes)
+        ]
+        self.modules = {module.name: module for module in cells.as_modules(written, known)}
         self.earlier = parse(self.live.text)
         rewriting.open_tapes(self.earlier)
         self.earlier = parse(text := ast.unparse(self.earlier))
         self.program = Program({live.MODULE: text} | {name: m.text for name, m in self.modules.items()})
-        files, roots = Files(), [Path.cwd(), *own_entries(sys.path)]
+        files, roots = Files(), [Path.cwd()]
         for tree in (self.earlier, cell):
             self.program.add_imports(tree, "", roots, files)
 
@@ -125,10 +123,6 @@ class _Check:
     def _line_of(self, problem: Problem) -> int | None:
         module = self.modules.get(problem.module)
         return module.line_in_cell(problem.span.line, problem.span.column) if module else None
-
-
-def _is_axis(definition: ast.ClassDef) -> bool:
-    return any(ast.unparse(base).rpartition(".")[2] == "Dim" for base in definition.bases)
 
 
 def _names_on(cell: ast.Module, line: int) -> set[str]:
