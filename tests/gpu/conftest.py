@@ -32,8 +32,8 @@ def gpu(monkeypatch):
     if REAL:
         return "cuda:0"
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    state.reads.clear()
-    state.modules.clear()
+    state.clear()
+    state.select(0)
     return "cuda:1"
 
 

@@ -1,8 +1,8 @@
 """Our stubs, which are all that the stand-in offers, against the real CuPy. It imports without a GPU."""
 
-import importlib
 import inspect
 import operator
+import pkgutil
 import re
 
 import pytest
@@ -34,7 +34,7 @@ def real_signature(owner, name):
 
 @pytest.mark.parametrize(("module", "path", "declared"), list(declarations()))
 def test_a_name_exists_and_takes_our_arguments(module, path, declared):
-    owner = importlib.import_module(module)
+    owner = pkgutil.resolve_name(module)
     if not getattr(owner, "available", True):
         pytest.skip("CuPy has these names only if NCCL's library is installed")
     *outer, name = path

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +13,9 @@ from shapetape._devices.placement import Array
 
 if TYPE_CHECKING:
     import cupy
+
+# Giving memory back to CUDA waits for the whole device, which would spoil another thread's capture.
+_capturing = threading.Lock()
 
 
 class Launch(NamedTuple):
@@ -39,7 +44,7 @@ def captured(launches: Iterable[Launch]) -> cupy.cuda.Graph:
     import cupy
 
     # The default stream cannot be captured. The graph then runs on whichever stream is current.
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+    with _capturing, cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         try:
             for launch in launches:
@@ -60,6 +65,26 @@ def seconds_each(launches: Sequence[Launch], repeats: int) -> float:
     end.record()
     end.synchronize()
     return cupy.cuda.get_elapsed_time(start, end) / 1000 / repeats
+
+
+def new_arena(nbytes: int) -> Array:
+    """Memory for one call of a plan. It goes back to a pool that only arenas use.
+
+    In CuPy's shared pool, the next small array would split the freed arena, and the next call would
+    need a second one.
+    """
+    import cupy
+
+    pool = _arena_pool(cupy.cuda.MemoryPool)
+    if 0 < pool.free_bytes() < nbytes:
+        with _capturing:
+            pool.free_all_blocks()  # They are too small, so they would only stand beside the new one.
+    return cupy.ndarray((nbytes,), np.uint8, pool.malloc(nbytes), (1,))
+
+
+@functools.cache
+def _arena_pool(make: type[cupy.cuda.MemoryPool]) -> cupy.cuda.MemoryPool:
+    return make()
 
 
 def strided_view(

@@ -72,9 +72,20 @@ def run_on(device: str, kernel: Callable[..., Array], /, *arrays: Array, **param
     if device == CPU:
         with np.errstate(all="ignore"):
             return np.asarray(kernel(np, *arrays, **params))
-    cupy = namespace(device)
-    with cupy.cuda.Device(int(device.partition(":")[2])):
+    cupy, number = namespace(device), int(device.partition(":")[2])
+    runtime = cupy.cuda.runtime
+    previous = runtime.getDevice()
+    if previous == number:
         return kernel(cupy, *arrays, **params)
+    # Selecting a GPU opens a context on it, which takes hundreds of megabytes. A thread without one
+    # reports GPU 0, and going back to that would open a context there in every rank of a job.
+    had_context = cupy.cuda.driver.ctxGetCurrent()
+    runtime.setDevice(number)
+    try:
+        return kernel(cupy, *arrays, **params)
+    finally:
+        if had_context:
+            runtime.setDevice(previous)
 
 
 def transfer(array: Array, device: str) -> Array:
@@ -82,7 +93,7 @@ def transfer(array: Array, device: str) -> Array:
     if device_of(array) == device:
         return array
     if device == CPU:
-        return array.get()
+        return run_on(device_of(array), lambda _: array.get())
     return run_on(device, lambda cupy: cupy.array(array, order="C"))
 
 

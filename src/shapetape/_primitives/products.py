@@ -18,8 +18,8 @@ from shapetape._primitives.layout import align_batches, reshape_to, sum_to
 def _kernel(xp: Any, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     if a.ndim == b.ndim == 2 and a.itemsize != FLOAT16.itemsize:
         return (a.T if transpose_a else a).dot(b.T if transpose_b else b)  # Quicker to call than `@`.
-    if a.dtype == FLOAT16:
-        # BLAS has no half precision, and NumPy's own loop is a hundred times slower.
+    if a.dtype == FLOAT16 and xp is np:
+        # Unlike cuBLAS, the host's BLAS has no half precision. NumPy's own loop is a hundred times slower.
         return _kernel(xp, a.astype(FLOAT32), b.astype(FLOAT32), transpose_a, transpose_b).astype(FLOAT16)
     a = a.swapaxes(-1, -2) if transpose_a else a
     b = b.swapaxes(-1, -2) if transpose_b else b

@@ -43,6 +43,14 @@ def _floor_divide(xp: Any, a: Operand, b: Operand) -> Array:
     return xp.where((xp.abs(exact) == math.inf) & (b == 0), exact, xp.copysign(whole, exact))
 
 
+def _fmod(xp: Any, a: Operand, b: Operand) -> Array:
+    if xp is np or _needs_mending(xp, a, b):
+        return xp.fmod(a, b)
+    # CuPy's `fmod` takes integers through float64, which loses digits past 2**53. Its remainder is exact.
+    rest = xp.remainder(a, b)
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
 def _by_divisor(change: Operand, rest: Operand, a: Operand, b: Operand) -> Operand:
     """The quotient comes from the remainder, since `a / b` may round up to the next whole number."""
     return guarded_mul(change, round_even(div(sub(rest, a), b)))
@@ -68,7 +76,7 @@ round_away = formula("round_away", _round_away, no_change)
 floor_divide = pointwise("floor_divide", no_change, no_change, kernel=_floor_divide)
 # With the sign of the divisor, as in Python, and of the dividend, as in C.
 remainder = pointwise("remainder", lambda t, y, a, b: t, _by_divisor, kernel=_remainder)
-fmod = pointwise("fmod", lambda t, y, a, b: t, _by_divisor)
+fmod = pointwise("fmod", lambda t, y, a, b: t, _by_divisor, kernel=_fmod)
 
 at_least = _limit("at_least", "maximum", lt)
 at_most = _limit("at_most", "minimum", gt)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.support.cupy_double import cuda, state
+from tests.support.cupy_double import cuda, memory, state
 from tests.support.cupy_double.stubs import members, stub
 
 _DLPACK_CUDA = 2
@@ -39,7 +39,8 @@ class ndarray:
     def get(self):
         state.require_no_capture("a copy to the host")
         state.reads.append(self.nbytes)
-        return self._array.copy()
+        with self.device:
+            return self._array.copy()
 
     def set(self, arr):
         state.require_no_capture("a copy from the host")
@@ -71,7 +72,8 @@ class ndarray:
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy:
             raise BufferError("copy=True only supported for copy to CPU.")
-        return self
+        state.exports.append(state.current.device)
+        return self._array.__dlpack__(max_version=max_version)
 
     def __dlpack_device__(self):
         return _DLPACK_CUDA, self._device
@@ -80,6 +82,8 @@ class ndarray:
 def _wrapped(array, device, base=None):
     result = object.__new__(ndarray)
     result._array, result._device, result.base = array, device, base
+    if memory.shared and base is None:
+        memory.shared.account_for(array)
     return result
 
 
@@ -118,6 +122,8 @@ def _call(name, function, *args, **kwargs):
         result = function(*map(unwrapped, args), **{key: unwrapped(x) for key, x in kwargs.items()})
     if name not in _ANYWHERE and any(x._device != state.current.device for x in arrays):
         raise ValueError(f"{name}: the device where the array resides is different from the current device")
+    if name in ("dot", "__matmul__"):
+        state.products.append(arrays[0].dtype)
     if name in _WAITING:
         state.reads.append(8)
     if result is None:
@@ -141,8 +147,15 @@ def _remainder(a, b):
     return a - _floor_divide(a, b) * b if np.result_type(a, b).kind == "f" else np.remainder(a, b)
 
 
+def _fmod(a, b):
+    dtype = np.result_type(a, b)
+    if dtype.kind == "f":
+        return np.fmod(a, b)
+    return np.where(b == 0, 0, np.fmod(np.float64(a), np.float64(b))).astype(dtype)
+
+
 # Where CuPy's formula differs from NumPy's.
-_FORMULAS = {"floor_divide": _floor_divide, "remainder": _remainder}
+_FORMULAS = {"floor_divide": _floor_divide, "remainder": _remainder, "fmod": _fmod}
 
 
 class Ufunc:
@@ -179,8 +192,9 @@ def array(obj, *, order="K"):
 
 def from_dlpack(source):
     # Like CuPy's, the result does not tell whose memory it has.
-    exported = source.__dlpack__(stream=1, max_version=(1, 0), dl_device=None, copy=None)
-    return _wrapped(exported._array, exported._device)
+    with cuda.Device(source.__dlpack_device__()[1]) as device:
+        capsule = source.__dlpack__(stream=1, max_version=(1, 0), dl_device=None, copy=None)
+    return _wrapped(np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)), device.id)
 
 
 def _unwritten(shape, dtype):

@@ -4,19 +4,15 @@ import itertools
 import time
 from types import SimpleNamespace
 
-from tests.support.cupy_double import state
+from tests.support.cupy_double import memory, state
 
 _handles = itertools.count(100)
 
-runtime = SimpleNamespace(getDeviceCount=lambda: state.DEVICES)
-
-
-class MemoryPointer:
-    def __init__(self, memory, ptr, device_id):
-        self._memory, self.ptr, self.device_id = memory, ptr, device_id
-
-    def __add__(self, offset):
-        return MemoryPointer(self._memory, self.ptr + offset, self.device_id)
+runtime = SimpleNamespace(
+    getDeviceCount=lambda: state.DEVICES, getDevice=lambda: state.current.device, setDevice=state.select
+)
+driver = SimpleNamespace(ctxGetCurrent=lambda: int(state.current.has_context))
+MemoryPointer, MemoryPool = memory.MemoryPointer, memory.MemoryPool
 
 
 class Device:
@@ -25,14 +21,15 @@ class Device:
         assert 0 <= self.id < state.DEVICES
 
     def __enter__(self):
-        self._before, state.current.device = state.current.device, self.id
+        self._before = state.current.device
+        state.select(self.id)
         return self
 
     def __exit__(self, *args):
-        state.current.device = self._before
+        state.select(self._before)
 
     def synchronize(self):
-        state.require_no_capture("synchronize")
+        state.wait_for_device("synchronize")
 
 
 class Graph:
@@ -48,6 +45,7 @@ class Graph:
 class Stream:
     def __init__(self, *, non_blocking=False):
         self.ptr, self.launches = next(_handles), None
+        self.awaited = []  # The stream of each event that this one has waited for.
 
     def __enter__(self):
         self._before, state.current.stream = state.current.stream, self
@@ -56,24 +54,35 @@ class Stream:
     def __exit__(self, *args):
         state.current.stream = self._before
 
+    def synchronize(self):
+        state.require_no_capture("synchronize")
+
+    def wait_event(self, event):
+        self.awaited.append(event.stream)
+
     def begin_capture(self):
         self.launches = []
+        state.capturing.add(self)
 
     def end_capture(self):
+        state.capturing.remove(self)
         graph, self.launches = Graph(self.launches), None
         return graph
 
 
 class Event:
+    def __init__(self, *, disable_timing=False):
+        self.stream = None
+
     def record(self):
-        self.time = time.perf_counter()
+        self.time, self.stream = time.perf_counter(), get_current_stream()
 
     def synchronize(self):
         state.require_no_capture("synchronize")
 
 
 def get_current_stream():
-    return state.current.stream or SimpleNamespace(ptr=0)
+    return state.current.stream or Stream()
 
 
 def get_elapsed_time(start_event, end_event):

@@ -35,4 +35,6 @@ def _imitation(name, original):
 
 cupy = _imitation("cupy", np)
 cupy.fft, cupy.linalg = _imitation("cupy.fft", np.fft), _imitation("cupy.linalg", np.linalg)
-cupy.cuda = types.SimpleNamespace(**{x: getattr(cuda, x) for x in ("runtime", *members(stub("cupy.cuda")))})
+cupy.cuda = types.SimpleNamespace(
+    **{x: getattr(cuda, x) for x in ("runtime", "driver", *members(stub("cupy.cuda")))}
+)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
-from shapetape._devices import Array
+from shapetape._devices import CPU, Array
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_real
 from shapetape._graph.graph import Node
 from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions
@@ -172,7 +172,7 @@ def _argument_of(extreme: Primitive, x: Node, axes: Shape, keepdims: bool) -> Op
 
 
 def _matmul(a: Node, b: Node, **flags: bool) -> Operand | None:
-    if a.dtype != FLOAT16:
+    if a.dtype != FLOAT16 or a.device != CPU:  # cuBLAS multiplies half precision as it is.
         return None
     return _cast(products.matmul(_cast(a, FLOAT32), _cast(b, FLOAT32), **flags), FLOAT16)
 

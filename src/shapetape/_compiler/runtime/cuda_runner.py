@@ -6,7 +6,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from shapetape._compiler.lower.plan import Step, plan_for
 from shapetape._compiler.lower.report import report
 from shapetape._core.references import unshared
 from shapetape._devices import Array, copy_of, namespace, run_on, transfer
-from shapetape._devices.cuda_graph import Launch, captured, compiled, seconds_each, strided_view
+from shapetape._devices.cuda_graph import Launch, captured, compiled, new_arena, seconds_each, strided_view
 from shapetape._graph.graph import Graph
 from shapetape._kernels.cuda.catalogue import KERNELS, module_source
 from shapetape._kernels.cuda.code import FAULT_WORDS, THREADS, Scratch, place_argument, rounded_up
@@ -55,9 +55,8 @@ class CudaRunner:
         self._draws = list(graph.draws.items())
         self._outputs = [(node.shape, node.dtype) for node in graph.outputs]
         self._constants = list(map(self.readable, plan.constants))
-        # Calls take turns with the table. Within one stream, the GPU keeps to their order.
+        # Calls take turns with the table: on the host by this lock, and on the GPU by the event `_done`.
         self._lock = threading.RLock()
-        self._last_stream: tuple[int, int] | None = None
         run_on(device, self._build)
 
     def run(self, arrays: Arrays, prepared: bool = False) -> Sequence[Array] | None:
@@ -67,16 +66,7 @@ class CudaRunner:
             transfer(np.asarray(sample(), node.dtype).reshape(node.shape), self._device)
             for node, sample in self._draws
         ]
-        with self._lock, self._cupy.cuda.Device(self._number):
-            outputs, arrays = self._bind((*arrays, *draws))
-            for segment in self._segments:
-                if isinstance(segment, Step):
-                    self._run_array_kernel(segment, arrays)
-                    continue
-                graph, has_check = segment
-                graph.launch()
-                if has_check:
-                    self._raise_fault()
+        outputs: list[Array] = self._in_turn(self._launch, (*arrays, *draws))
         return outputs
 
     def readable(self, array: Array) -> Array:
@@ -86,20 +76,47 @@ class CudaRunner:
         return array if owned and array.flags.c_contiguous else copy_of(array)
 
     def explain(self, arrays: Arrays) -> str:
-        with self._lock, self._cupy.cuda.Device(self._number):
-            # Ones, since drawing would advance the user's generators.
-            draws = [self._cupy.full(node.shape, 1, node.dtype) for node, _ in self._draws]
-            _, arrays = self._bind((*arrays, *draws))
-            seconds = [self._timed(number, arrays) for number in range(len(self.plan.steps))]
-            if self._fault.tolist()[0]:
-                seconds = [math.nan] * len(seconds)
-        return report(self.plan, seconds, self._scratch_bytes)
+        return report(self.plan, self._in_turn(self._time_steps, arrays), self._scratch_bytes)
+
+    def _in_turn(self, work: Callable[[Arrays], Any], arrays: Arrays) -> Any:
+        """Do `work` on the runner's device, once the GPU has finished the last call, on whichever stream."""
+
+        def ordered(cupy: Any) -> Any:
+            # Waiting for the whole device instead would spoil a capture in another thread.
+            cupy.cuda.get_current_stream().wait_event(self._done)
+            try:
+                return work(arrays)
+            finally:
+                self._done.record()
+
+        with self._lock:
+            return run_on(self._device, ordered)
+
+    def _launch(self, inputs: Arrays) -> list[Array]:
+        outputs, arrays = self._bind(inputs)
+        for segment in self._segments:
+            if isinstance(segment, Step):
+                self._run_array_kernel(segment, arrays)
+                continue
+            graph, has_check = segment
+            graph.launch()
+            if has_check:
+                self._raise_fault()
+        return outputs
+
+    def _time_steps(self, inputs: Arrays) -> list[float]:
+        # Ones, since drawing would advance the user's generators.
+        draws = [self._cupy.full(node.shape, 1, node.dtype) for node, _ in self._draws]
+        _, arrays = self._bind((*inputs, *draws))
+        seconds = [self._timed(number, arrays) for number in range(len(self.plan.steps))]
+        return [math.nan] * len(seconds) if self._fault.tolist()[0] else seconds
 
     def _build(self, cupy: Any) -> None:
         """Compile every kernel, and capture each run of them between array kernels."""
         steps, arena = self.plan.steps, len(self._layouts) + len(self._draws) + len(self._outputs)
         self._table = cupy.empty(FAULT_WORDS + arena + 1 + len(self._constants), np.int64)
         self._fault = self._table[:FAULT_WORDS]
+        self._done = cupy.cuda.Event(disable_timing=True)
         generated = [number for number, step in enumerate(steps) if type(step.spec) is not ArrayCall]
         scratches = {steps[number].spec: Scratch() for number in generated}
         stages = {kernel: KERNELS[type(kernel)](kernel, scratch) for kernel, scratch in scratches.items()}
@@ -148,13 +165,9 @@ class CudaRunner:
     def _bind(self, inputs: Arrays) -> tuple[list[Array], Arrays]:
         """The new outputs, and all the plan's arrays, whose addresses are then in the table."""
         cupy = self._cupy
-        stream = (threading.get_ident(), cupy.cuda.get_current_stream().ptr)
-        if stream != self._last_stream:
-            cupy.cuda.Device(self._number).synchronize()
-            self._last_stream = stream
         outputs = [cupy.empty(shape, dtype) for shape, dtype in self._outputs]
-        # CuPy's pool lends freed memory only to the same stream, so the arena may go before the work ends.
-        arena = cupy.empty(self._scratch_start + self._scratch_bytes, np.uint8)
+        # A pool lends freed memory only to the same stream, so the arena may go before the work ends.
+        arena = new_arena(self._scratch_start + self._scratch_bytes)
         arrays = (*inputs, *outputs, arena, *self._constants)
         self._table.set(np.array([0] * FAULT_WORDS + [array.data.ptr for array in arrays], np.int64))
         return outputs, arrays
@@ -192,5 +205,5 @@ class CudaRunner:
             self._run_array_kernel(step, arrays)
         except (ArithmeticError, ValueError):
             return math.nan  # It refuses the stand-in data.
-        self._cupy.cuda.Device(self._number).synchronize()
+        self._cupy.cuda.get_current_stream().synchronize()
         return time.perf_counter() - start

@@ -43,7 +43,7 @@ class ContentMethods(Value):
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return concrete(self, "tolist").tolist()
+        return transfer(concrete(self, "tolist"), CPU).tolist()
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -99,4 +99,5 @@ class ContentMethods(Value):
             raise ShapeError(
                 f"{operation}: a tensor of shape {format_shape(self.shape)} is not one number; {cure}"
             )
-        return concrete(self, operation).item()
+        array = concrete(self, operation)
+        return (array if type(array) is np.ndarray else transfer(array, CPU)).item()

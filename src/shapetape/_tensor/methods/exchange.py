@@ -10,7 +10,8 @@ import numpy as np
 from shapetape._core.contents import adopt, concrete
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Value
-from shapetape._devices import CPU, Array, copy_of, namespace, read_only, transfer
+from shapetape._devices import CPU, Array, read_only, run_on, transfer
+from shapetape._devices.dlpack import exported
 from shapetape._devices.dtypes import SUPPORTED
 from shapetape._shapes.sizes import within_rank
 from shapetape._tensor.conversion import copied, exact_copy
@@ -60,12 +61,7 @@ class ExchangeMethods(Value):
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Export a copy, because PyTorch writes to what it gets. `copy=False` lends the array itself."""
-        array = _leaving("DLPack", self)
-        if copy is not False:
-            return copy_of(array).__dlpack__(**options)
-        if any(stride < 0 for stride in array.strides):
-            raise BufferError("DLPack: a reversed view can only be exported as a copy")
-        return (read_only(array) if self.device == CPU else array).__dlpack__(copy=False, **options)
+        return exported(_leaving("DLPack", self), copy is not False, **options)
 
 
 def from_dlpack(source: Any, *, copy: bool = True) -> Any:
@@ -99,7 +95,8 @@ def _shared(source: Any) -> Array:
     if getattr(source, "requires_grad", False):
         source = source.detach()
     try:
-        return namespace(CPU if _on_host(source) else "cuda").from_dlpack(source)
+        device = CPU if _on_host(source) else f"cuda:{source.__dlpack_device__()[1]}"
+        return run_on(device, lambda xp: xp.from_dlpack(source))
     except (RuntimeError, BufferError) as error:
         raise BufferError(f"from_dlpack: this array of {source.dtype} cannot be shared: {error}") from error
 

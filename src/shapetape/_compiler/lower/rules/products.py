@@ -6,12 +6,17 @@ import math
 
 from shapetape._compiler.lower.context import LoweringContext
 from shapetape._compiler.lower.registry import register_lowering
+from shapetape._devices import CPU
 from shapetape._devices.dtypes import FLOAT32, FLOAT64
 from shapetape._graph.graph import Node
 from shapetape._kernels.specs.access import Access, Epilogue
 from shapetape._kernels.specs.product import MatrixProduct
 from shapetape._kernels.specs.view import View
 from shapetape._primitives import products
+
+# On a GPU, a product of this many multiplications goes to cuBLAS. That splits the CUDA graph in two, since
+# CuPy's calls of cuBLAS cannot be captured. The bound is an estimate: nothing has been timed on a GPU.
+_CUBLAS_WORK = 1 << 27
 
 
 @register_lowering(products.matmul)
@@ -23,6 +28,8 @@ def _matmul(
     a, b = _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b
     *batch, rows, columns = node.shape
     depth = a.shape[-1]
+    if context.device != CPU and math.prod(node.shape) * depth >= _CUBLAS_WORK:
+        return None
     if batch and math.prod(b.shape[:-2]) == 1:
         # One matrix for a whole batch: one tall product.
         batch, rows = [], math.prod(batch) * rows
