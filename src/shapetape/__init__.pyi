@@ -29,6 +29,7 @@ _Size9 = TypeVar("_Size9", bound=Literal[0] | int, default=Any)
 _Size10 = TypeVar("_Size10", bound=Literal[0] | int, default=Any)
 _Size11 = TypeVar("_Size11", bound=Literal[0] | int, default=Any)
 from shapetape._tensor.types.ranks import UnrankedTensor, _Loose
+from shapetape._typing.calls import CallsForward as _Module
 _X = TypeVar("_X")
 _Y = TypeVar("_Y")
 @type_check_only
@@ -36,9 +37,15 @@ class _Untyped:
     def __call__(self, *args: Any, **kwargs: Any) -> UnrankedTensor: ...
 @type_check_only
 class _Gradient:
+    @overload
+    def __call__(self, point: _Module, /, *args: Any, **kwargs: Any) -> Gradients: ...
+    @overload
     def __call__(self, point: _X, /, *args: Any, **kwargs: Any) -> _X: ...
 @type_check_only
 class _ValueAndGradient:
+    @overload
+    def __call__(self, point: _Module, /, *args: Any, **kwargs: Any) -> tuple[UnrankedTensor, Gradients]: ...
+    @overload
     def __call__(self, point: _X, /, *args: Any, **kwargs: Any) -> tuple[UnrankedTensor, _X]: ...
 @type_check_only
 class _Jacobian(Generic[_Y]):
@@ -103,7 +110,7 @@ from shapetape import interop as interop
 from shapetape import linalg as linalg
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -167,6 +174,7 @@ from shapetape._io import save_checkpoint as save_checkpoint
 from shapetape._core import seed as seed
 from shapetape._kernels import set_num_threads as set_num_threads
 from shapetape._display import summary as summary
+from shapetape._transforms import tree_map as tree_map
 from shapetape._transforms import vjp as vjp
 
 if not SHAPETAPE_PLUGIN:
@@ -227,6 +235,7 @@ if not SHAPETAPE_PLUGIN:
     def grad(function: Any, argnums: int | tuple[int, ...] = ..., has_aux: bool = ...) -> _Untyped:
         """The gradient of a scalar function by the arguments at `argnums`: tensors, or tuples and dicts of them.
 
+        By a module it is a `Gradients`, as an optimiser takes it.
         With `has_aux`, the function returns `(scalar, anything)` and the result is `(gradient, anything)`.
 
         >>> st.grad(st.grad(lambda x: x * x * x))(st.tensor(2.0)).item()

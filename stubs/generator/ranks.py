@@ -137,10 +137,9 @@ def _rank_class(own: tuple[str, ...]) -> list[str]:
         "    if not SHAPETAPE_PLUGIN:",
     ]
     backward = next(operation for operation in tensor_operations() if operation.name == "backward")
-    scalar = backward.spell("self: Tensor0D[_OwnedTape, _Real]", {}, set())
-    lines.append(
-        f"        def backward({scalar}) -> _Gradients: ..." if rank == 0 else "        backward: None"
-    )
+    receiver = f"self: {tensor_text((UNKNOWN,) * rank, '_OwnedTape', '_Real')}"
+    needed = {"gradient": tensor_text((UNKNOWN,) * rank)} if rank else {}
+    lines.append(f"        def backward({backward.spell(receiver, needed, set(needed))}) -> _Gradients: ...")
     for operation in tensor_operations():
         if operation.is_loose and operation.name not in _DECLARED:
             signatures = _broadcasting(operation, own) or Deriver(operation, own).signatures()

@@ -8,6 +8,8 @@ import itertools
 from .spelling import FREE_SIZES, HIGHEST_RANK, definitions, symbol, tensor_text
 
 _OTHERS = "/, *args: Any, **kwargs: Any"
+# What a gradient is taken by, and what it then is.
+_POINTS = (("_Module", "Gradients"), ("_X", "_X"))
 _FIRST = "argnums: Literal[0] = ..."
 _ANY_ARGUMENTS = "argnums: int | tuple[int, ...] = ..."
 
@@ -40,12 +42,19 @@ def transformed_classes() -> list[str]:
     untyped = "(self, *args: Any, **kwargs: Any) -> UnrankedTensor"
     calls = {
         "_Untyped": [untyped],
-        "_Gradient": [f"(self, point: _X, {_OTHERS}) -> _X"],
-        "_ValueAndGradient": [f"(self, point: _X, {_OTHERS}) -> tuple[UnrankedTensor, _X]"],
+        "_Gradient": [f"(self, point: {given}, {_OTHERS}) -> {result}" for given, result in _POINTS],
+        "_ValueAndGradient": [
+            f"(self, point: {given}, {_OTHERS}) -> tuple[UnrankedTensor, {result}]"
+            for given, result in _POINTS
+        ],
         "_Jacobian(Generic[_Y])": [*_by_rank("_Jacobian", 1), untyped],
         "_Hessian(Generic[_Y])": [*_by_rank("_Hessian", 2), untyped],
     }
-    lines = ['_X = TypeVar("_X")', '_Y = TypeVar("_Y")']
+    lines = [
+        "from shapetape._typing.calls import CallsForward as _Module",
+        '_X = TypeVar("_X")',
+        '_Y = TypeVar("_Y")',
+    ]
     for name, signatures in calls.items():
         lines += ["@type_check_only", f"class {name}:", *definitions("__call__", signatures, "    ")]
     return lines

@@ -180,3 +180,14 @@ def test_gradients_accumulate():
     assert (mean * st.tensor(4.0))[a].tolist() == [0, 0]
     with pytest.raises(st.ShapeError):
         mean[a] = st.zeros(3)
+
+
+def test_backward_from_a_cotangent():
+    x, v = st.tensor([1.0, 2.0]), st.tensor([3.0, 5.0], dtype="float64")
+    for run in (lambda f: f, st.compile):
+        gradient = run(lambda x, v: x.trace().square().backward(gradient=v)[x])(x, v)
+        assert (gradient.tolist(), gradient.dtype) == ([6, 20], np.float32)
+    with pytest.raises(st.ShapeError, match=r"backward: shapes differ.*\(2,\) and \(1,\)"):
+        x.trace().backward(gradient=v[:1])
+    with pytest.raises(st.ShapeError, match="pass gradient="):
+        x.trace().backward(v)

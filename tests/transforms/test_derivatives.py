@@ -122,7 +122,7 @@ def test_a_pullback_outlives_edits_and_can_be_used_twice():
         (lambda: st.grad(lambda x: 1.0)(st.ones(2)), TypeError, "return tensors"),
         (lambda: st.grad(lambda x: x)(st.tensor(1)), TypeError, "real numbers"),
         (lambda: st.grad(lambda x: x, 1)(st.tensor(1.0)), TypeError, "argnums"),
-        (lambda: st.grad(lambda m: m)(nn.Linear(1, 1)), TypeError, "wrt=model"),
+        (lambda: st.grad(lambda m: m)(nn.ReLU()), TypeError, "no parameters"),
         (lambda: st.grad(lambda x: x.trace())(st.tensor(1.0)), st.TapeError, "inside grad"),
         (lambda: st.grad(np.asarray)(st.tensor(1.0)), st.TapeError, "detach"),
         (lambda: st.jvp(lambda x: x, st.ones(2), st.ones(1)), st.ShapeError, "jvp"),

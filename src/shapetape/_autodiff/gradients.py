@@ -8,9 +8,9 @@ from typing import Any, NoReturn, Protocol, Self, TypeVar, final, overload
 from shapetape._autodiff.listing import listing
 from shapetape._core.axes import Axes
 from shapetape._core.contents import as_value
-from shapetape._core.dispatch import payload
+from shapetape._core.dispatch import payload, relabel
 from shapetape._core.errors import TapeError
-from shapetape._core.origins import Origin
+from shapetape._core.origins import PARAMETERS, Origin
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Value, as_view_of, new_value
 from shapetape._devices.dtypes import is_real
@@ -45,16 +45,30 @@ class Gradients:
     [1.0, 2.0]
     """
 
-    __slots__ = ("_arrays",)
+    __slots__ = ("_arrays", "_tensors")
 
     def __init__(self) -> None:
         self._arrays: dict[int, Operand] = {}
+        # What a transform gives is more than an array: it may have a tape, a batch axis, or parts.
+        self._tensors: dict[int, Any] = {}
 
     @classmethod
-    def _of(cls, arrays: dict[int, Operand]) -> Self:
+    def _of_arrays(cls, arrays: dict[int, Operand]) -> Self:
         gradients = cls()
         gradients._arrays = arrays
         return gradients
+
+    @classmethod
+    def _of(cls, entries: dict[int, Any]) -> Self:
+        """From arrays, tensors, or whatever else `tree_map` has made of them."""
+        gradients = cls._of_arrays(
+            {id: payload(x) if isinstance(x, Value) else x for id, x in entries.items()}
+        )
+        gradients._tensors = {id: x for id, x in entries.items() if not _is_array(x)}
+        return gradients
+
+    def _entries(self) -> dict[int, Any]:
+        return self._arrays | self._tensors
 
     @overload
     def __getitem__(self, tensor: _Typed[_Gradient]) -> _Gradient: ...
@@ -69,7 +83,12 @@ class Gradients:
                 f"no gradient for {what}: it took no part in the loss, was left out of wrt, "
                 "or is not a tensor of real numbers"
             )
-        gradient = new_value(array, tensor._axes)
+        if tensor._id not in self._tensors:
+            gradient = new_value(array, tensor._axes)
+        elif isinstance(kept := self._tensors[tensor._id], Value):
+            gradient = relabel(kept, tensor._axes if kept._axes.plain == tensor._axes.plain else kept._axes)
+        else:
+            return kept
         return as_view_of(tensor, gradient) if isinstance(tensor, Value) else gradient
 
     @overload
@@ -80,6 +99,17 @@ class Gradients:
         """The gradient of `tensor`, or None if it has none."""
         return self[tensor] if _id_of(tensor) in self._arrays else None
 
+    def items(self) -> list[tuple[Any, Any]]:
+        """Each parameter that has a gradient here, with that gradient, in the order of their making.
+
+        Other tensors are left out, as their ids do not lead back to them.
+
+        >>> layer = nn.Linear(2, 1)
+        >>> [gradient.shape for _, gradient in layer(st.ones(2).trace()).sum().backward().items()]
+        [(1, 2), (1,)]
+        """
+        return [(x, self[x]) for x in map(PARAMETERS.get, sorted(self._arrays)) if x is not None]
+
     def __setitem__(self, tensor: Keyed, gradient: Value) -> None:
         id = _id_of(tensor)
         if not isinstance(gradient, Value) or not is_real(gradient.dtype):
@@ -88,6 +118,7 @@ class Gradients:
             raise TapeError("Gradients: a stored gradient has no tape; detach() it first")
         rules.same("Gradients", tensor._axes.sizes, gradient.shape)
         self._arrays[id] = _converted(payload(gradient), getattr(tensor, "dtype", gradient.dtype))
+        self._tensors.pop(id, None)
 
     def __contains__(self, tensor: Keyed) -> bool:
         return _id_of(tensor) in self._arrays
@@ -101,7 +132,7 @@ class Gradients:
         return listing(self._arrays)
 
     def __copy__(self) -> Self:
-        return self._of(dict(self._arrays))
+        return self._of(self._entries())
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
@@ -112,14 +143,14 @@ class Gradients:
     def __add__(self, other: Gradients) -> Gradients:
         if not isinstance(other, Gradients):
             return NotImplemented
-        arrays = dict(self._arrays)
-        for id, array in other._arrays.items():
+        arrays = self._entries()
+        for id, array in other._entries().items():
             arrays[id] = add(arrays[id], array) if id in arrays else array
         return self._of(arrays)
 
     def __radd__(self, zero: int) -> Gradients:
         """Lets the built-in `sum` add gradients."""
-        return self._of(dict(self._arrays)) if type(zero) is int and zero == 0 else NotImplemented
+        return self.__copy__() if type(zero) is int and zero == 0 else NotImplemented
 
     def __mul__(self, factor: float | Value) -> Gradients:
         return self._scaled(mul, factor)
@@ -131,17 +162,21 @@ class Gradients:
 
     def _scaled(self, primitive: Primitive, factor: float | Value) -> Gradients:
         if not isinstance(factor, Value):
-            return self._of({id: primitive(g, float(factor)) for id, g in self._arrays.items()})
+            return self._of({id: primitive(g, float(factor)) for id, g in self._entries().items()})
         rules.same("Gradients", (), factor.shape)
-        data = payload(factor)
-        return self._of({id: primitive(g, _converted(data, g.dtype)) for id, g in self._arrays.items()})
+        data = factor if self._tensors else payload(factor)
+        return self._of({id: primitive(g, _converted(data, g.dtype)) for id, g in self._entries().items()})
 
-    def _tree_parts(self) -> tuple[list[Value], tuple[int, ...]]:
-        return list(map(as_value, self._arrays.values())), tuple(self._arrays)
+    def _tree_parts(self) -> tuple[list[Any], tuple[int, ...]]:
+        return [as_value(x) if _is_array(x) else x for x in self._entries().values()], tuple(self._arrays)
 
     @classmethod
-    def _from_tree_parts(cls, children: Sequence[Value], ids: tuple[int, ...]) -> Self:
-        return cls._of(dict(zip(ids, map(payload, children))))
+    def _from_tree_parts(cls, children: Sequence[Any], ids: tuple[int, ...]) -> Self:
+        return cls._of(dict(zip(ids, children)))
+
+
+def _is_array(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and not isinstance(entry, Value)
 
 
 def _id_of(tensor: Keyed) -> int:

@@ -89,7 +89,7 @@ class GradientTape:
         records = sorted(self._live("backward"), key=itemgetter(0))
         if not keep:
             self._root()._records = None
-        return Gradients._of(propagate(records, {id: seed}, wanted))
+        return Gradients._of_arrays(propagate(records, {id: seed}, wanted))
 
 
 class Tape:

@@ -42,13 +42,15 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 def subtrees(structure: Structure, tree: Any) -> list[Any] | None:
     """What `tree` holds where `structure` has its leaves, or None if it is nested otherwise.
 
-    Dicts are matched by key, and a list may stand for a tuple.
+    Dicts and `Gradients` are matched by key, and a list may stand for a tuple.
     """
     if structure.container is None:
         return [tree]
     children, keys = parts(tree) or (None, None)
-    if isinstance(tree, dict) and isinstance(structure.keys, tuple) and set(tree) == set(structure.keys):
-        children, keys = [tree[key] for key in structure.keys], structure.keys
+    if children and isinstance(keys, tuple) and isinstance(structure.keys, tuple):
+        by_key = dict(zip(keys, children))
+        if len(keys) == len(children) and by_key.keys() == set(structure.keys):
+            children, keys = [by_key[key] for key in structure.keys], structure.keys
     if children is None or keys != structure.keys or len(children) != len(structure.children):
         return None
     found = []

@@ -1,6 +1,6 @@
 """Rules for matrix products and the loss on their output."""
 
-from shapetape._shapes.broadcasting import broadcast_part
+from shapetape._shapes.broadcasting import broadcast_part, same
 from shapetape._shapes.errors import ShapeError
 from shapetape._shapes.sizes import Shape, differ, merge
 from shapetape._shapes.wording import format_shape, mismatch, versus
@@ -42,10 +42,13 @@ def cross_entropy(logits: Shape, labels: Shape, op: str = "cross_entropy") -> Sh
     return tuple(map(merge, logits, labels))
 
 
-def backward(loss: Shape) -> Shape:
-    """The shape of a loss that gradients are taken of, which has no axes."""
+def backward(loss: Shape, gradient: Shape | None = None) -> Shape:
+    """The shape of a loss that gradients are taken of: that of the `gradient` to start from, or no axes."""
+    if gradient is not None:
+        return same("backward", loss, gradient)
     if loss:
         raise ShapeError(
-            f"backward: needs a scalar, not {format_shape(loss)}; reduce it with sum() or mean()"
+            f"backward: needs a scalar, not {format_shape(loss)}; reduce it with sum() or mean(), "
+            "or pass gradient="
         )
     return loss

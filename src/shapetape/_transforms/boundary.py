@@ -22,11 +22,6 @@ def real_leaves(operation: str, tree: Any) -> tuple[list[Any], trees.Structure]:
     """The tensors to differentiate by."""
     leaves, structure = trees.flatten(tree)
     for leaf in leaves:
-        if hasattr(leaf, "parameters"):
-            raise TypeError(
-                f"{operation}: differentiates by tensors, not by a module; for a module's gradients "
-                "use model(x.trace()) and backward(wrt=model)"
-            )
         real(operation, leaf)
     return leaves, structure
 

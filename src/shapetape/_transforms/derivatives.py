@@ -15,6 +15,7 @@ from shapetape._core.value import Value
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import ShapeError, rules
 from shapetape._tensor.operands import real
+from shapetape._tensor.training_modes import warn_if_inferred
 from shapetape._transforms.boundary import (
     ArgumentNumbers,
     carrying_tape,
@@ -25,6 +26,7 @@ from shapetape._transforms.boundary import (
     released,
     shaped_like,
 )
+from shapetape._transforms.modules import along_parameters, of_parameters
 
 
 def grad(
@@ -32,6 +34,7 @@ def grad(
 ) -> Callable[..., Any]:
     """The gradient of a scalar function by the arguments at `argnums`: tensors, or tuples and dicts of them.
 
+    By a module it is a `Gradients`, as an optimiser takes it.
     With `has_aux`, the function returns `(scalar, anything)` and the result is `(gradient, anything)`.
 
     >>> st.grad(st.grad(lambda x: x * x * x))(st.tensor(2.0)).item()
@@ -85,6 +88,8 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any,
 
 def push(operation: str, function: Callable[[Any], Any], point: Any, direction: Any) -> tuple[Any, Any]:
     """Forward mode for a function of one tree."""
+    direction = along_parameters(operation, point, direction)
+    function, point = of_parameters(operation, function, point)
     inputs, structure = real_leaves(operation, point)
     sources = on_one_tape(operation, *inputs, *changes_for(operation, inputs, structure, direction))
     with ForwardLevel(operation) as level:
@@ -100,6 +105,7 @@ def linearize(
     operation: str, function: Callable[[Any], Any], point: Any, has_aux: bool = False
 ) -> tuple[Any, Any, Callable[[Any], Any]]:
     """Reverse mode for a function of one tree: its result, its auxiliary result and its pullback."""
+    function, point = of_parameters(operation, function, point)
     inputs, structure = real_leaves(operation, point)
     inputs = on_one_tape(operation, *inputs)
     with ReverseLevel(operation) as level:
@@ -133,4 +139,7 @@ def _gradient(
             f"{operation}: the function must return a scalar, not {rules.format_shape(value.shape)}; "
             "reduce it, or use jacobian"
         )
-    return value, aux, pull(as_value(full_like(real(operation, value), 1)))
+    gradient = pull(as_value(full_like(real(operation, value), 1)))
+    modules = [leaf for leaf in trees.flatten(point)[0] if hasattr(leaf, "parameters")]
+    warn_if_inferred(value, (parameter._id for module in modules for parameter in module.parameters()))
+    return value, aux, gradient

@@ -15,6 +15,7 @@ from shapetape._devices import transfer
 from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._tensor.conversion import converted
 from shapetape._transforms.derivatives import linearize, push
+from shapetape._transforms.modules import of_parameters
 
 Flat = Callable[[list[Any]], list[Any]]
 
@@ -38,14 +39,16 @@ def gradcheck(
     >>> st.gradcheck(lambda a, b: (a * b).tanh(), (st.tensor([0.5, -1.0]), st.tensor(0.3)))
     True
     """
-    leaves, structure = trees.flatten(inputs if isinstance(inputs, (tuple, list)) else (inputs,))
+    given = inputs if isinstance(inputs, (tuple, list)) else (inputs,)
+    of_tree, given = of_parameters("gradcheck", lambda arguments: function(*arguments), given)
+    leaves, structure = trees.flatten(given)
     varied = [position for position, leaf in enumerate(leaves) if _is_real(leaf)]
     if not varied or order < 1:
         raise ValueError("gradcheck: needs a tensor of real numbers among the inputs, and an order from 1 up")
 
     def flat(point: list[Any]) -> list[Any]:
         changed = dict(zip(varied, point))
-        returned = function(*structure.unflatten(changed.get(i, leaf) for i, leaf in enumerate(leaves)))
+        returned = of_tree(structure.unflatten(changed.get(i, leaf) for i, leaf in enumerate(leaves)))
         outputs = list(filter(_is_real, trees.flatten(returned)[0]))
         if not outputs:
             raise ValueError("gradcheck: the function returns no tensor of real numbers")

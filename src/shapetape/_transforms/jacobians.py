@@ -19,6 +19,7 @@ from shapetape._tensor.operands import real
 from shapetape._transforms.batching import vmap
 from shapetape._transforms.boundary import ArgumentNumbers, focus, real_leaves
 from shapetape._transforms.derivatives import linearize, push
+from shapetape._transforms.modules import of_parameters
 
 
 def jacobian(
@@ -62,6 +63,7 @@ def _by_rows(function: Callable[[Any], Any], point: Any) -> Any:
 
 
 def _by_columns(function: Callable[[Any], Any], point: Any) -> Any:
+    function, point = of_parameters("jacobian", function, point)
     inputs, structure = real_leaves("jacobian", point)
     along = vmap(lambda direction: push("jacobian", function, point, direction)[1], out_axes=-1)
     columns, nesting = trees.flatten(along(structure.unflatten(_basis(inputs))))

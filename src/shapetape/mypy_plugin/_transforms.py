@@ -23,6 +23,7 @@ from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import anything
 from shapetape.mypy_plugin._tensors import (
     Described,
+    class_name,
     describe,
     is_any,
     merged_tape,
@@ -33,6 +34,8 @@ from shapetape.mypy_plugin._tensors import (
 from shapetape.mypy_plugin._walking import is_tensor, parts, rewrite
 
 TRANSFORMED = "shapetape._typing.calls.Transformed"
+_MODULE = "shapetape.nn._module.Module"
+_GRADIENTS = "shapetape._autodiff.gradients.Gradients"
 
 # The options that bear on the result, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -68,7 +71,9 @@ def transform(site: Site, name: str, arguments: Sequence[Argument], default: Typ
         return tuple_type([output, output], site.lookup)
     cotangent = _each_tensor(site, output, lambda tensor: replace(tensor, tape=anything()))
     changes = _each_tensor(
-        site, tuple_type(points, site.lookup), lambda tensor: replace(tensor, tape=anything())
+        site,
+        _by_modules(site, tuple_type(points, site.lookup)),
+        lambda tensor: replace(tensor, tape=anything()),
     )
     pull = CallableType([cotangent], [ARG_POS], [None], changes, site.instance("builtins.function"))
     return tuple_type([output, pull], site.lookup)
@@ -131,7 +136,7 @@ def _by_point(site: Site, output: Type, point: Type) -> Type:
         shape = outer.shape
         return _each_tensor(
             site,
-            point,
+            _with_more_axes(point),
             lambda inner: replace(
                 outer, shape=None if shape is None or inner.shape is None else shape + inner.shape
             ),
@@ -170,7 +175,7 @@ def _mapped(
         position = rules.new_axis_index(name, tensor.shape, out_axes)
         return replace(tensor, shape=(*tensor.shape[:position], size, *tensor.shape[position:]))
 
-    return _each_tensor(site, _output(site, function, [*slices, *actuals[count:]]), stacked)
+    return _each_tensor(site, _with_more_axes(_output(site, function, [*slices, *actuals[count:]])), stacked)
 
 
 def _output(site: Site, function: Type, actuals: Sequence[Actual]) -> Type:
@@ -200,7 +205,28 @@ def _on_tapes(site: Site, result: Type, actuals: Sequence[Actual]) -> Type:
 
 def _as_tensors(site: Site, point: Type) -> Type:
     """A point that is no tree of tensors, such as a number, still gets a tensor as its derivative."""
-    return point if any(map(is_tensor, parts(point))) else _unknown(site)
+    point = _by_modules(site, point)
+    return point if any(is_tensor(part) or _is_gradients(part) for part in parts(point)) else _unknown(site)
+
+
+def _by_modules(site: Site, point: Type) -> Type:
+    """The derivative by a module is a `Gradients`."""
+
+    def leaf(part: Type) -> Type | None:
+        proper = get_proper_type(part)
+        is_module = isinstance(proper, Instance) and proper.type.has_base(_MODULE)
+        return site.instance(_GRADIENTS) if is_module else None
+
+    return rewrite(point, leaf)
+
+
+def _is_gradients(part: Type) -> bool:
+    return class_name(part) == _GRADIENTS
+
+
+def _with_more_axes(tree: Type) -> Type:
+    """`Gradients` has no type for entries that have more axes than their keys."""
+    return rewrite(tree, lambda part: anything() if _is_gradients(part) else None)
 
 
 def _each_tensor(site: Site, tree: Type, change: Callable[[Described], Described]) -> Type:

@@ -17,6 +17,7 @@ from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate, snapshot_of
 from shapetape._typing.calls import CallsForward
 from shapetape.nn._members import PLAIN, Contents, is_same_setting, members
+from shapetape.nn._twins import twin_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -46,6 +47,9 @@ class Module(CallsForward):
     # Changes with every attribute, so that one guard tells a compiled function of them all.
     _version = 0
     _unsaved: frozenset[str] = frozenset()
+    # Set in the twin that a transform differentiates by. It trains as it would on taped input.
+    _is_differentiated = False
+    _twin = twin_of
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""

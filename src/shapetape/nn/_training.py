@@ -21,7 +21,7 @@ def training_on(module: Module, x: Tensor) -> tuple[bool, Tensor]:
     So it loses that right here. Any other input without a tape is marked, for a warning if it feeds training.
     """
     training = module.training
-    if x._tape is not None:
+    if x._tape is not None or module._is_differentiated:
         note_taped(module, training)
         return training, x
     if not training:

@@ -11,10 +11,13 @@ from shapetape._autodiff import Gradients
 from shapetape._core.contents import as_value
 from shapetape._core.context import depends_on
 from shapetape._core.errors import TapeError
+from shapetape._core.resolve import resolve
 from shapetape._core.turns import in_turn
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT64, is_real
+from shapetape._shapes import rules
 from shapetape._tensor import Tensor, tensor
+from shapetape._tensor.operands import tensor_argument
 from shapetape._tensor.updates import Transaction, readable, relocate, snapshot_of
 from shapetape.optim._oversight import Oversight, listing
 from shapetape.optim._settings import ParamGroup, Setting, changed
@@ -164,6 +167,8 @@ class Optimizer:
             if gradient is None:
                 missing.append(x)
                 continue
+            if grads._tensors and getattr(gradient, "shape", None) != data.shape:
+                resolve(rules.same, f"{self._name}.step: the gradient", x, tensor_argument("step", grads[x]))
             on_host = type(gradient) is type(data) is np.ndarray
             if gradient.dtype != data.dtype or not (on_host or device_of(gradient) == x.device):
                 raise TapeError(f"{self._name}.step: the gradients are from before the model moved")

@@ -9,17 +9,17 @@ import numpy as np
 
 from shapetape._autodiff import Gradients, GradientTape, NoneTape, OwnedTape, Tape
 from shapetape._core.context import trace_context
-from shapetape._core.dispatch import alias, detached, join
+from shapetape._core.dispatch import alias, detached, join, payload
 from shapetape._core.errors import TapeError
 from shapetape._core.identity import UniqueId
 from shapetape._core.origins import SOURCE, Origin
+from shapetape._core.resolve import resolve
 from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
-from shapetape._shapes import ShapeError
-from shapetape._shapes.rules import format_shape
-from shapetape._tensor.census import census
-from shapetape._tensor.conversion import copied
+from shapetape._shapes import rules
+from shapetape._tensor.conversion import converted, copied
+from shapetape._tensor.operands import real
 from shapetape._tensor.training_modes import warn_if_inferred
 from shapetape._tensor.types.phantom import PhantomTensor
 
@@ -107,15 +107,18 @@ class IdentityMethods(Value):
         """The id and shape without the data."""
         return PhantomTensor(self)
 
-    def backward(self, wrt: Any = None, *, keep: bool = False) -> Gradients:
+    def backward(self, wrt: Any = None, *, keep: bool = False, gradient: Value | None = None) -> Gradients:
         """The gradients of this taped scalar. The tape is then spent, unless `keep` is set.
 
-        `wrt` is a module, a tensor or an iterable of them; work that only others need is skipped.
+        `wrt` is a module, a tensor or an iterable of them; work that only others need is skipped. A tensor
+        with axes needs a `gradient` of its own shape, and gives the gradients of `(self * gradient).sum()`.
+
+        >>> x = st.ones(2)
+        >>> (3 * x.trace()).backward(gradient=st.tensor([1.0, 2.0]))[x].tolist()
+        [3.0, 6.0]
         """
-        if self._axes.rank:
-            raise ShapeError(
-                f"backward: needs a scalar, not {format_shape(self.shape)}; reduce it with sum() or mean()"
-            )
+        if self._axes.rank or gradient is not None:
+            resolve(rules.backward, self, gradient if gradient is None else real("backward", gradient))
         _refuse_in_transform("backward", self)
         if not isinstance(self._tape, GradientTape):
             raise TapeError("backward: the tensor has no tape; call trace() on the input before computing")
@@ -123,12 +126,12 @@ class IdentityMethods(Value):
             raise TapeError(f"backward: a tensor of {self.dtype} has no gradient")
         wanted = None if wrt is None else _ids(wrt)
         data = self._data
-        seed = (
-            np.array(1, data.dtype)
-            if type(data) is np.ndarray and not trace_context.get()
-            else full_like(data, 1)
-        )
-        census.note_backward(self._tape._live("backward"), wanted)
+        if gradient is not None:
+            seed = payload(converted(detached(gradient), data.dtype))
+        elif type(data) is np.ndarray and not trace_context.get():
+            seed = np.array(1, data.dtype)
+        else:
+            seed = full_like(data, 1)
         grads = self._tape._backward(self._id, seed, wanted, keep)
         warn_if_inferred(self, grads._arrays)
         return grads
