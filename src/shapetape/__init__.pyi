@@ -110,7 +110,7 @@ from shapetape import interop as interop
 from shapetape import linalg as linalg
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'default_dtype', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -159,6 +159,7 @@ from shapetape._tensor import TensorND as TensorND
 from shapetape._core import UniqueId as UniqueId
 from shapetape._checking import checked as checked
 from shapetape._compiler import compile as compile
+from shapetape._core import default_dtype as default_dtype
 from shapetape._devices import devices as devices
 from shapetape._display import draw_tape as draw_tape
 from shapetape._tensor import from_dlpack as from_dlpack

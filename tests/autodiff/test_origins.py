@@ -76,6 +76,23 @@ def test_the_error_names_the_path_the_line_and_both_cures():
         assert f"{__file__}:{line}: target, line = 1 + 0.9 * model(x)" in str(caught.value)
 
 
+def test_the_error_leads_from_a_models_forward_to_its_caller():
+    class Network(nn.Module):
+        def __init__(self):
+            self.layers = []
+            self.layers.append(nn.Linear(2, 2))
+
+        def forward(self, x):
+            return self.layers[0](x)
+
+    network = Network()
+    target = network(st.ones(2))
+    with pytest.raises(
+        st.TapeError, match=r"'layers\.0\.weight'.*\n.*self\.layers\[0\].*\n.*target = network"
+    ):
+        st.ones(2).trace() - target
+
+
 @pytest.mark.parametrize(
     "data",
     [st.zeros(2), st.arange(2.0), st.arange(2).to("float32"), st.eye(2).copy_(st.ones(2)), st.ones(2) > 0],

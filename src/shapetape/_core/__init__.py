@@ -2,8 +2,9 @@
 
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.identity import UniqueId
+from shapetape._core.precision import default_dtype
 from shapetape._core.randomness import seed
 
-PUBLIC = ("CaptureError", "TapeError", "UniqueId", "seed")
+PUBLIC = ("CaptureError", "TapeError", "UniqueId", "default_dtype", "seed")
 
-__all__ = ["CaptureError", "TapeError", "UniqueId", "seed"]
+__all__ = ["CaptureError", "TapeError", "UniqueId", "default_dtype", "seed"]

@@ -10,9 +10,9 @@ import numpy as np
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import SymbolicArray, current_capture, trace_context
 from shapetape._core.errors import TapeError
-from shapetape._core.origins import CONSTANT, SOURCE, Origin, derived
+from shapetape._core.origins import CONSTANT, LOST, SOURCE, Origin, derived
 from shapetape._core.turns import turns, wait_for
-from shapetape._core.user_code import users_line
+from shapetape._core.user_code import users_lines
 from shapetape._core.value import Box, Inferred, Recorder, Value, as_view_of, new_value
 from shapetape._devices.dtypes import is_real, kind_letter
 
@@ -81,8 +81,10 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
     elif origin is CONSTANT or not differentiable:
         if not has_data and _is_constant(operands, differentiable):
             value._origin = CONSTANT
+    elif origin.priority == LOST:
+        value._origin = origin
     elif has_data:
-        value._origin = origin.lost_at(users_line())
+        value._origin = origin.lost_at(users_lines())
     else:
         record = (value._id, primitive, ids, arrays, params, result, axes)
         value._origin = derived([x._origin for x in operands if isinstance(x, Value) and x._origin], record)

@@ -11,6 +11,7 @@
 
 from __future__ import annotations
 
+import gc
 import linecache
 import weakref
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 from shapetape._core.context import current_capture
 from shapetape._core.errors import NeedsTape, TapeError
-from shapetape._core.user_code import Place, users_line
+from shapetape._core.user_code import Lines, users_lines
+from shapetape._typing.calls import CallsForward
 
 if TYPE_CHECKING:
     from shapetape._core.value import Record, Recorder, Value
@@ -41,7 +43,7 @@ _CHAIN_ARRAYS = 64
 _RECORD_BYTES = 1 << 10
 
 # Of several operands, that with the highest priority decides about the result.
-_HARMLESS, SOURCE, _DERIVED, _LOST = range(4)
+_HARMLESS, SOURCE, _DERIVED, LOST = range(4)
 
 
 class Origin:
@@ -55,25 +57,29 @@ class Origin:
         # For a computed value: the origin of what it was computed from, and why it cannot join a tape.
         self.source: Origin | None = None
         self.reason = ""
-        self._lost_at: dict[tuple[str, Place | None], Lost] = {}
+        self._lost_at: dict[tuple[str, Lines], Lost] = {}
 
     @property
     def is_lost(self) -> bool:
         """Whether a value of this origin is known to be unable to join a tape."""
-        return self.priority == _LOST
+        return self.priority == LOST
 
     @property
     def lost(self) -> Origin | None:
         """The origin of a result that depends on this value in a way that no tape can follow."""
-        return self.lost_at(None, self.reason)
+        return self.lost_at((), self.reason)
 
-    def lost_at(self, place: Place | None, reason: str = _DATA) -> Origin | None:
-        """`lost`, with the user's line. A value that is lost already keeps its reason."""
+    def lost_at(self, lines: Lines, reason: str = _DATA) -> Origin | None:
+        """`lost`, with the user's lines. A value that is lost already keeps its reason."""
         if self.priority == _HARMLESS:
             return None
         source = self.source or self
-        key = (self.reason if self.priority == _LOST or type(source) is Origin else reason, place)
+        key = (self.reason if self.priority == LOST or type(source) is Origin else reason, lines)
         return source._lost_at.get(key) or source._lost_at.setdefault(key, Lost(source, *key))
+
+    def located(self) -> str:
+        """The description, made as exact as an error deserves."""
+        return self.description
 
     def join(self, tape: Recorder, operation: str) -> None:
         """Prepare for a value of this origin to be an operand on `tape`, or raise if it may not."""
@@ -98,6 +104,12 @@ class Owed(Origin):
         self._parameter = weakref.ref(parameter)
         self._latest: weakref.ref[History] | None = None
 
+    def located(self) -> str:
+        # A model names its parameters on assignment, which misses layers that it appends to a list.
+        modules: list[Any] = [x for x in gc.get_objects() if issubclass(type(x), CallsForward)]
+        paths = [path for x in modules for path, part, _ in x._walk("", ()) if part is self._parameter()]
+        return f"parameter {max(paths, key=lambda path: path.count('.'))!r}" if paths else self.description
+
     def forget(self) -> None:
         if root := self._latest and self._latest():
             root.drop(_CHANGED)
@@ -107,7 +119,7 @@ class Owed(Origin):
         """The root of all that has been computed from the parameter's present contents."""
         root = self._latest and self._latest()
         if root is None or not self._still_holds(root):
-            root = History(self, None, (), None)
+            root = History(self, None, (), ())
             # With the array held, an update cannot be written in place, so no change goes unnoticed.
             root.array = getattr(self._parameter(), "_data", None)
             self._latest = weakref.ref(root)
@@ -116,19 +128,19 @@ class Owed(Origin):
     def _still_holds(self, root: History) -> bool:
         if getattr(self._parameter(), "_data", root.array) is not root.array:
             root.drop(_CHANGED)
-        return root.priority != _LOST
+        return root.priority != LOST
 
 
 class Lost(Origin):
     """The origin of a value whose gradient could not reach the `source` that it was computed from."""
 
-    __slots__ = ("place",)
+    __slots__ = ("lines",)
 
     source: Origin
 
-    def __init__(self, source: Origin, reason: str, place: Place | None) -> None:
-        self.description, self.priority = "", _LOST
-        self.source, self.reason, self.place = source, reason, place
+    def __init__(self, source: Origin, reason: str, lines: Lines) -> None:
+        self.description, self.priority = "", LOST
+        self.source, self.reason, self.lines = source, reason, lines
 
     @property
     def lost(self) -> Origin | None:
@@ -142,8 +154,8 @@ class Lost(Origin):
         else:
             cure = "join the tape first with put_tape(x.tape)"
         raise TapeError(
-            f"{operation}: an operand was computed off the tape from {self.source.description}{self.reason}, "
-            f"so its gradient would be lost; {cure}, or detach() the operand on purpose{_quoted(self.place)}"
+            f"{operation}: an operand was computed off the tape from {self.source.located()}{self.reason}, "
+            f"so its gradient would be lost; {cure}, or detach() the operand on purpose{_quoted(self.lines)}"
         )
 
 
@@ -156,9 +168,9 @@ class History(Lost):
     __slots__ = ("_capture", "_chain", "_children", "_largest", "_parents", "_record", "array")
 
     def __init__(
-        self, source: Origin, record: Record | None, parents: Sequence[History], place: Place | None
+        self, source: Origin, record: Record | None, parents: Sequence[History], lines: Lines
     ) -> None:
-        super().__init__(source, "", place)
+        super().__init__(source, "", lines)
         self.priority = _DERIVED
         self.array: Any = None
         self._record, self._parents = record, parents
@@ -177,13 +189,13 @@ class History(Lost):
 
     @property
     def lost(self) -> Origin | None:
-        return self.lost_at(self.place, _COMPILED if self._capture else EDITED)
+        return self.lost_at(self.lines, _COMPILED if self._capture else EDITED)
 
     def join(self, tape: Recorder, operation: str) -> None:
         joined, capture = tape._joined(operation), current_capture()
         records: dict[int, Record] = {}
         pending = [self]
-        while pending and self.priority != _LOST:
+        while pending and self.priority != LOST:
             history = pending.pop()
             if (record := history._record) is None:
                 assert isinstance(history.source, Owed)
@@ -196,7 +208,7 @@ class History(Lost):
                     history.drop(_COMPILED)
                 records[record[0]] = record
                 pending += history._parents
-        if self.priority == _LOST:
+        if self.priority == LOST:
             super().join(tape, operation)
         joined.update(records)
         tape._live(operation).extend(records.values())
@@ -206,30 +218,31 @@ class History(Lost):
         assert self.source is not None
         pending: list[History | None] = [self]
         while pending:
-            if (history := pending.pop()) is not None and history.priority != _LOST:
-                history.priority, history.source, history.reason = _LOST, self.source, reason
+            if (history := pending.pop()) is not None and history.priority != LOST:
+                history.priority, history.source, history.reason = LOST, self.source, reason
                 history._record = history._capture = history.array = None
                 history._parents = ()
                 pending += [child() for child in history._children.copy()]
 
     def _history(self) -> History | None:
-        return None if self.priority == _LOST else self
+        return None if self.priority == LOST else self
 
 
 def derived(origins: Iterable[Origin], record: Record) -> Origin | None:
     """The origin of a real result, none of whose operands is data and one of which is owed a gradient."""
-    place, parents = users_line(), []
+    lines, parents = users_lines(), []
     owed = [origin for origin in origins if origin is not CONSTANT]
     # Finding one root out of date drops what was built on it, which may be another operand.
     for origin, parent in zip(owed, [origin._history() for origin in owed]):
-        if parent is None or parent.priority == _LOST:
-            return origin.lost_at(place)
+        if parent is None or parent.priority == LOST:
+            return origin.lost_at(lines)
         parents.append(parent)
-    return History(parents[0].source, record, parents, place)
+    return History(parents[0].source, record, parents, lines)
 
 
-def _quoted(place: Place | None) -> str:
-    if place is None:
-        return ""
-    text = linecache.getline(*place).strip()
-    return f"\n  It was computed at {place[0]}:{place[1]}{': ' * bool(text)}{text}"
+def _quoted(lines: Lines) -> str:
+    openings = ("It was computed at", *["called from"] * len(lines))
+    return "".join(
+        f"\n  {opening} {file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
+        for opening, (file, number) in zip(openings, lines)
+    )

@@ -11,6 +11,7 @@ from shapetape._shapes.tracebacks import PACKAGE
 
 # A file and a line number.
 Place: TypeAlias = tuple[str, int]
+Lines: TypeAlias = tuple[Place, ...]
 
 
 def users_line() -> Place:
@@ -25,6 +26,20 @@ def users_frame() -> FrameType:
     while frame.f_code.co_filename.startswith(PACKAGE) and (outer := frame.f_back) is not None:
         frame = outer
     return frame
+
+
+def users_lines() -> Lines:
+    """`users_line`, and while that is in a model's `forward`, the user's line that called it."""
+    frame: FrameType | None = sys._getframe(2)
+    lines: Lines = ()
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(PACKAGE):
+            lines += ((code.co_filename, frame.f_lineno),)
+            if code.co_name != "forward":
+                break
+        frame = frame.f_back
+    return lines
 
 
 class Site(NamedTuple):

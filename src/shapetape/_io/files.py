@@ -17,7 +17,7 @@ from shapetape._io.formats import opened, write
 from shapetape._io.stored import ONLY, Contents, Stored, StrPath
 from shapetape._tensor.conversion import check_range, dtype_of_kind, exact_tensor
 from shapetape._tensor.types.declaration import Declaration
-from shapetape._tensor.types.kinds import DEFAULT_DTYPE, kind_of
+from shapetape._tensor.types.kinds import kind_of, usual_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -78,7 +78,7 @@ def load_typed(
     elif kind is not None and kind is not kind_of(array.dtype):
         raise TypeError(
             f"{operation}: expected {kind.__name__} elements, but the file holds {array.dtype}; "
-            f"convert on purpose with dtype={DEFAULT_DTYPE[kind].name!r}"
+            f"convert on purpose with dtype={usual_dtype(kind).name!r}"
         )
     return _labelled(array, shape, stored, target)
 

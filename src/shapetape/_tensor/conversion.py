@@ -21,7 +21,7 @@ from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import MAX_RANK, within_rank
 from shapetape._shapes.wording import format_shape
 from shapetape._tensor.foreign import is_instance, plain_array
-from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Kind, Real, kind_of
+from shapetape._tensor.types.kinds import Kind, Real, kind_of, usual_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -41,7 +41,7 @@ def from_data(
     array = _as_array(operation, data)
     axes = axes_of(within_rank(operation, array.shape))
     # An empty list has no kind of its own.
-    own = DEFAULT_DTYPE[kind] if kind and not array.size and isinstance(data, (list, tuple)) else array.dtype
+    own = usual_dtype(kind) if kind and not array.size and isinstance(data, (list, tuple)) else array.dtype
     chosen = _choose_dtype(operation, own, dtype, kind)
     check_range(operation, array, chosen)
     array = _copy_as(array, chosen)
@@ -205,20 +205,18 @@ def _choose_dtype(
         return dtype_of_kind(operation, asked, kind)
     found = kind_of(own)
     kind = kind or found
-    if kind_order(DEFAULT_DTYPE[kind]) < kind_order(own):
+    if kind_order(usual_dtype(kind)) < kind_order(own):
         raise TypeError(
             f"{operation}: the elements must be {kind.__name__}, but the data is {own}; "
             "convert it on purpose with dtype="
         )
     own = own.newbyteorder("=")
-    return (
-        parse_dtype(own) if kind is found and kind is not Real and own in SUPPORTED else DEFAULT_DTYPE[kind]
-    )
+    return parse_dtype(own) if kind is found and kind is not Real and own in SUPPORTED else usual_dtype(kind)
 
 
 def dtype_of_kind(operation: str, asked: DTypeLike | None, kind: type[Kind] | None) -> np.dtype:
     """The dtype that was asked for, checked against `kind`, or else the default of that kind."""
-    dtype = DEFAULT_DTYPE[kind or Real] if asked is None else parse_dtype(asked)
+    dtype = usual_dtype(kind or Real) if asked is None else parse_dtype(asked)
     if kind is not None and kind_of(dtype) is not kind:
         raise TypeError(f"{operation}: the elements must be {kind.__name__}, which dtype {dtype} is not")
     return dtype

@@ -10,6 +10,7 @@ import numpy as np
 from shapetape._core.contents import concrete
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.errors import CaptureError, TapeError
+from shapetape._core.precision import default_real
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
@@ -51,7 +52,7 @@ def elementwise(operation: str, primitive: Primitive, *operands: Any, least: np.
 
 
 def unify(operation: str, operands: Sequence[Any], least: np.dtype = BOOL) -> list[Operand]:
-    """The operands as tensors of one dtype and as Python numbers. A kind below that of `least` becomes it."""
+    """The operands as tensors of one dtype and as Python numbers. They have at least the kind of `least`."""
     tensors = [x for x in operands if isinstance(x, Value)]
     if not tensors:
         raise TypeError(f"{operation}: at least one operand must be a tensor")
@@ -66,7 +67,7 @@ def unify(operation: str, operands: Sequence[Any], least: np.dtype = BOOL) -> li
         elif x._data.dtype is not dtype and could_wrap(x, dtype) and _needs_own_dtype(operation, x, dtype):
             dtype = x._data.dtype
     if kind_order(dtype) < kind_order(least):
-        dtype = least
+        dtype = default_real() if is_real(least) else least
     if is_real(dtype) and any(x._data.dtype != dtype for x in tensors):
         plain = on_one_tape(operation, *plain)
     return [_in_dtype(operation, x, dtype, tensors[0]) for x in plain]
@@ -149,7 +150,9 @@ def _widened(dtype: np.dtype, operand: Any) -> np.dtype:
     else:
         own = _DTYPE_OF_NUMBER[type(operand)]
         fits = dtype.kind not in "iu" or own != INT64 or np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max
-    return own if kind_order(own) > kind_order(dtype) or not fits else dtype
+    if kind_order(own) > kind_order(dtype):
+        return default_real() if is_real(own) else own
+    return dtype if fits else own
 
 
 def _needs_own_dtype(operation: str, number: Value, dtype: np.dtype) -> bool:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Generic
 
+from numpy.typing import DTypeLike
+
+from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import resolve
 from shapetape._shapes import images, rules
 from shapetape._tensor import Index0D, Tensor, Tensor1D, ones, zeros
@@ -35,13 +38,16 @@ class _BatchNorm(Module, Generic[In]):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         channels: Any = rules.checked_size(type(self).__name__, num_features)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.weight, self.bias = _affine(channels, affine)
-        buffers: Any = (
-            (zeros(channels), ones(channels), zeros(dtype="int64")) if track_running_stats else [None] * 3
-        )
+        with default_dtype(dtype):
+            self.weight, self.bias = _affine(channels, affine)
+            buffers: Any = (
+                (zeros(channels), ones(channels), zeros(dtype="int64")) if track_running_stats else [None] * 3
+            )
         self.running_mean, self.running_var, self.num_batches_tracked = buffers
 
     def forward(self, x: Tensor) -> Tensor:
@@ -97,11 +103,18 @@ class GroupNorm(Module, Generic[In, Out]):
     bias: Tensor1D[Out]
 
     def __init__(
-        self, num_groups: Size[In], num_channels: Size[Out], eps: float = 1e-5, affine: bool = True
+        self,
+        num_groups: Size[In],
+        num_channels: Size[Out],
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         images.channel_groups("GroupNorm", num_channels, num_groups)
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
-        self.weight, self.bias = _affine(num_channels, affine)
+        with default_dtype(dtype):
+            self.weight, self.bias = _affine(num_channels, affine)
 
     def forward(self, x: Tensor) -> Tensor:
         op = "group_norm"

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar, Generic, Literal, get_args
 
+from numpy.typing import DTypeLike
+
+from shapetape._core.precision import default_dtype
 from shapetape._shapes import images, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor3D, Tensor4D
 from shapetape._tensor.functional import convolution
@@ -72,6 +75,8 @@ class _Conv(_Filters[In, Out, Settings]):
         groups: int = 1,
         bias: bool = True,
         padding_mode: PaddingMode = "zeros",
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         if padding_mode not in get_args(PaddingMode):
             modes = ", ".join(map(repr, get_args(PaddingMode)))
@@ -80,7 +85,8 @@ class _Conv(_Filters[In, Out, Settings]):
         self.padding: Padding = padding if isinstance(padding, str) else self._per_axis("padding", padding, 0)
         self.padding_mode = padding_mode
         self._widths()
-        self._draw(out_channels, in_channels, bias)
+        with default_dtype(dtype):
+            self._draw(out_channels, in_channels, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         function = convolution.conv1d if self._axes == 1 else convolution.conv2d
@@ -130,11 +136,14 @@ class _ConvTranspose(_Filters[In, Out, Settings]):
         groups: int = 1,
         bias: bool = True,
         dilation: PerAxis = 1,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self._set_up((in_channels, out_channels), kernel_size, stride, dilation, groups)
         self.padding = self._per_axis("padding", padding, 0)
         self.output_padding = self._per_axis("output_padding", output_padding, 0)
-        self._draw(in_channels, out_channels, bias)
+        with default_dtype(dtype):
+            self._draw(in_channels, out_channels, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         function = convolution.conv_transpose1d if self._axes == 1 else convolution.conv_transpose2d

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Generic
 
+from numpy.typing import DTypeLike
+
+from shapetape._core.precision import default_dtype
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, where
 from shapetape._tensor.functional.layers import look_up
@@ -24,11 +27,19 @@ class Linear(Module, Generic[In, Out]):
     weight: Tensor2D[Out, In]
     bias: Tensor1D[Out]
 
-    def __init__(self, in_features: Size[In], out_features: Size[Out], bias: bool = True) -> None:
+    def __init__(
+        self,
+        in_features: Size[In],
+        out_features: Size[Out],
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
         inputs, outputs = rules.checked_sizes("Linear", (in_features, out_features))
         self.in_features, self.out_features = in_features, out_features
-        self.weight = scaled((outputs, inputs), inputs)
-        self.bias = optional(bias, lambda: scaled((outputs,), inputs))
+        with default_dtype(dtype):
+            self.weight = scaled((outputs, inputs), inputs)
+            self.bias = optional(bias, lambda: scaled((outputs,), inputs))
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = linear(x, self.weight, self.bias)
@@ -51,14 +62,20 @@ class Embedding(Module, Generic[In, Out]):
     weight: Tensor2D[In, Out]
 
     def __init__(
-        self, num_embeddings: Size[In], embedding_dim: Size[Out], padding_idx: int | None = None
+        self,
+        num_embeddings: Size[In],
+        embedding_dim: Size[Out],
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         rows, width = rules.checked_sizes("Embedding", (num_embeddings, embedding_dim))
         if padding_idx is not None and not -rows <= padding_idx < rows:
             raise IndexError(f"Embedding: padding_idx {padding_idx} is out of range for {rows} rows")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % rows
-        self.weight = normal((rows, width))
+        with default_dtype(dtype):
+            self.weight = normal((rows, width))
         if padding_idx is not None:
             self.weight[padding_idx] = 0.0
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, Generic
 
+from numpy.typing import DTypeLike
+
 from shapetape._core.dispatch import on_one_tape
+from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import consult
 from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._shapes import layers, rules
@@ -51,6 +54,7 @@ class MultiheadAttention(Module, Generic[In, Settings]):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.head_dim = int(rules.even_parts(_OP, embed_dim, num_heads))
         self.embed_dim, self.num_heads, self.batch_first = embed_dim, num_heads, batch_first
@@ -58,13 +62,14 @@ class MultiheadAttention(Module, Generic[In, Settings]):
         self.dropout = probability(_OP, dropout)
         width = int(embed_dim)
         packed = self.kdim == self.vdim == width
-        self.in_proj_weight = optional(packed, lambda: _xavier(3 * width, width))
-        if not packed:
-            self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
-                _xavier(width, size) for size in (width, self.kdim, self.vdim)
-            )
-        self.in_proj_bias = optional(bias, lambda: Parameter(zeros(3 * width)))
-        self.out_proj = Linear(embed_dim, embed_dim, bias)
+        with default_dtype(dtype):
+            self.in_proj_weight = optional(packed, lambda: _xavier(3 * width, width))
+            if not packed:
+                self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
+                    _xavier(width, size) for size in (width, self.kdim, self.vdim)
+                )
+            self.in_proj_bias = optional(bias, lambda: Parameter(zeros(3 * width)))
+            self.out_proj = Linear(embed_dim, embed_dim, bias)
         if bias:
             self.out_proj.bias.copy_(0.0)
 

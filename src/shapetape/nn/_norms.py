@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Generic
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import resolve
 from shapetape._devices.dtypes import FLOAT32
 from shapetape._shapes import layers
@@ -52,10 +54,13 @@ class LayerNorm(_Norm, Generic[In]):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(normalized_shape, elementwise_affine)
-        self.eps = eps
-        self.bias = Parameter(zeros(self.normalized_shape)) if elementwise_affine and bias else None
+        with default_dtype(dtype):
+            super().__init__(normalized_shape, elementwise_affine)
+            self.eps = eps
+            self.bias = Parameter(zeros(self.normalized_shape)) if elementwise_affine and bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = normalize(x, self.weight, self.bias, self._axes("LayerNorm", x), self.eps)
@@ -73,8 +78,11 @@ class RMSNorm(_Norm, Generic[In]):
         normalized_shape: Size[In] | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(normalized_shape, elementwise_affine)
+        with default_dtype(dtype):
+            super().__init__(normalized_shape, elementwise_affine)
         self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple
 
+from numpy.typing import DTypeLike
+
 from shapetape._core.dispatch import on_one_tape
+from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import consult
 from shapetape._shapes import ShapeError, layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, concat, stack, zeros
@@ -81,9 +84,17 @@ class _OneStep(_Gated, Generic[In, Out]):
     bias_ih: Tensor1D[Any]
     bias_hh: Tensor1D[Any]
 
-    def __init__(self, input_size: Size[In], hidden_size: Size[Out], bias: bool = True) -> None:
+    def __init__(
+        self,
+        input_size: Size[In],
+        hidden_size: Size[Out],
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
         super().__init__(input_size, hidden_size)
-        self._add_weights("", input_size, bias)
+        with default_dtype(dtype):
+            self._add_weights("", input_size, bias)
 
     def _step(self, x: Tensor, hx: Any) -> Any:
         op = type(self).__name__
@@ -109,15 +120,18 @@ class _Unrolled(_Gated, Generic[In, Out, Settings]):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size)
         self.num_layers: Any = rules.checked_size(type(self).__name__, num_layers, "num_layers", 1)
         self.batch_first, self.bidirectional = batch_first, bidirectional
         self.dropout = probability(type(self).__name__, dropout)
-        for depth in range(num_layers):
-            inputs = len(self._directions()) * hidden_size if depth else input_size
-            for direction in self._directions():
-                self._add_weights(f"_l{depth}{direction}", inputs, bias)
+        with default_dtype(dtype):
+            for depth in range(num_layers):
+                inputs = len(self._directions()) * hidden_size if depth else input_size
+                for direction in self._directions():
+                    self._add_weights(f"_l{depth}{direction}", inputs, bias)
 
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)

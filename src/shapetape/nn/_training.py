@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shapetape._core.dispatch import alias
 from shapetape._core.origins import NEEDS_TAPE, History, Owed
-from shapetape._core.user_code import users_line
+from shapetape._core.user_code import users_lines
 from shapetape._tensor import Tensor
 from shapetape._tensor.training_modes import as_inferred, note_taped
 
@@ -27,5 +27,5 @@ def training_on(module: Module, x: Tensor) -> tuple[bool, Tensor]:
     if not training:
         return False, x
     if isinstance(x._origin, (Owed, History)):
-        x = alias(x, None, x._origin.lost_at(users_line(), NEEDS_TAPE))
+        x = alias(x, None, x._origin.lost_at(users_lines(), NEEDS_TAPE))
     return False, as_inferred(module, x)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, Literal
 
+from numpy.typing import DTypeLike
+
 from shapetape._core.dispatch import on_one_tape
+from shapetape._core.precision import default_dtype
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor
 from shapetape._tensor.operands import one_of, real
@@ -39,16 +42,21 @@ class _Block(Module, Generic[In, Settings]):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         op = type(self).__name__
         rules.even_parts(op, d_model, nhead)
-        for name in self._ATTENTIONS:
-            setattr(self, name, MultiheadAttention(d_model, nhead, dropout, bias, batch_first=batch_first))
-        self.linear1 = Linear(d_model, dim_feedforward, bias)
-        self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, bias)
-        for number in range(1, len(self._ATTENTIONS) + 2):
-            setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, bias=bias))
+        with default_dtype(dtype):
+            for name in self._ATTENTIONS:
+                setattr(
+                    self, name, MultiheadAttention(d_model, nhead, dropout, bias, batch_first=batch_first)
+                )
+            self.linear1 = Linear(d_model, dim_feedforward, bias)
+            self.dropout = Dropout(dropout)
+            self.linear2 = Linear(dim_feedforward, d_model, bias)
+            for number in range(1, len(self._ATTENTIONS) + 2):
+                setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, bias=bias))
         self.norm_first = norm_first
         self.activation = (
             activation if callable(activation) else one_of(op, activation, "activation", ("relu", "gelu"))

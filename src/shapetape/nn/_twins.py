@@ -83,10 +83,9 @@ def _contents(value: Any) -> Mapping[Any, Any]:
         return {0: value.__closure__, 1: value.__defaults__}
     if isinstance(value, CellType):
         return {} if value == CellType() else {0: value.cell_contents}
-    if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
-        names = vars(value) if hasattr(value, "__dict__") else value.__slots__
-        return {name: getattr(value, name) for name in names}
-    return {}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) if isinstance(value, SimpleNamespace) else {}
 
 
 def _rebuilt(value: Any, new: Mapping[Any, Any]) -> Any:

@@ -16,7 +16,7 @@ from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import check_range, dtype_of_kind, from_data
 from shapetape._tensor.results import computed
-from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Real, kind_of
+from shapetape._tensor.types.kinds import Real, kind_of, usual_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -64,7 +64,7 @@ def full(
     value = np.asarray(fill_value)
     if value.ndim or kind_letter(value.dtype) not in "biuf":
         raise TypeError(f"full: the value is one number, as in full((2, 3), 0.5), not {fill_value!r}")
-    chosen = DEFAULT_DTYPE[kind_of(value.dtype)] if dtype is None else parse_dtype(dtype)
+    chosen = usual_dtype(kind_of(value.dtype)) if dtype is None else parse_dtype(dtype)
     check_range("full", value, chosen)
     number = value.item() if is_real(chosen) else value.astype(chosen).item()
     return filled("full", unpacked((shape,)), number, chosen, device)

@@ -9,9 +9,10 @@ import numpy as np
 
 from shapetape._core.axes import Axes
 from shapetape._core.contents import adopt, as_constant, as_value
+from shapetape._core.precision import default_real
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device, transfer
-from shapetape._devices.dtypes import FLOAT32, INT64, is_real, parse_dtype
+from shapetape._devices.dtypes import INT64, is_real, parse_dtype
 from shapetape._primitives import arithmetic, layout
 from shapetape._primitives.matrix_tools import diagonal_offsets
 from shapetape._shapes import rules
@@ -49,7 +50,7 @@ def arange(
     if not step or not all(map(math.isfinite, bounds)):
         raise ValueError(f"arange: cannot go from {start} to {end} in steps of {step}")
     whole = all(isinstance(number, (int, np.integer)) for number in (start, end, step))
-    chosen = (INT64 if whole else FLOAT32) if dtype is None else parse_dtype(dtype)
+    chosen = (INT64 if whole else default_real()) if dtype is None else parse_dtype(dtype)
     if whole:
         axes = resolve(rules.arange, start, end, step, bool(inclusive))
         if start == 0 and step == 1 and chosen == INT64:
@@ -108,7 +109,9 @@ def eye(
     mask = arithmetic.eq(
         diagonal_numbers(axes, parse_device(device)), whole_number("eye", offset, "the offset")
     )
-    return computed(arithmetic.cast, axes, mask, dtype=FLOAT32 if dtype is None else parse_dtype(dtype))
+    return computed(
+        arithmetic.cast, axes, mask, dtype=default_real() if dtype is None else parse_dtype(dtype)
+    )
 
 
 def diagonal_numbers(axes: Axes, device: str) -> Any:
@@ -126,7 +129,7 @@ def _constant(
     operation: str, array: np.ndarray, axes: Axes, dtype: DTypeLike | None, device: str | None
 ) -> Tensor:
     """Made in double precision on the host and rounded once, so that every device gets the same numbers."""
-    chosen = FLOAT32 if dtype is None else parse_dtype(dtype)
+    chosen = default_real() if dtype is None else parse_dtype(dtype)
     check_range(operation, array, chosen)
     with np.errstate(over="ignore"):
         result: Tensor = adopt(transfer(array.astype(chosen), parse_device(device)), axes)

@@ -13,7 +13,7 @@ from shapetape._core.dispatch import apply
 from shapetape._core.errors import TapeError
 from shapetape._core.origins import EDITED, SOURCE
 from shapetape._core.resolve import resolve
-from shapetape._core.user_code import users_line
+from shapetape._core.user_code import users_lines
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, copy_of
 from shapetape._devices.dtypes import is_real, kind_order
@@ -69,7 +69,7 @@ def assign(operation: str, target: Value, source: Value) -> None:
     elif origin is not None and origin.priority == SOURCE:
         origin.forget()
     elif not is_parameter:
-        lost = (x.lost_at(users_line(), EDITED) for x in (source._origin, origin) if x is not None)
+        lost = (x.lost_at(users_lines(), EDITED) for x in (source._origin, origin) if x is not None)
         target._origin = next(filter(None, lost), None)
     watch_edit(target)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from shapetape._core.contents import as_constant
 from shapetape._core.dispatch import on_one_tape
+from shapetape._core.precision import default_real
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import INT64, parse_dtype
@@ -112,4 +113,4 @@ class GatheringMethods(Value):
         labels = checked("one_hot", of_kind("one_hot", self, "iu", "the labels"), num_classes, wrap=False)
         classes = layout.iota(size=int(num_classes), dtype=INT64, device=self.device)
         matches = arithmetic.eq(layout.reshape(labels, shape=(*self._axes.plain, 1)), classes)
-        return named(converted(matches, parse_dtype("float32" if dtype is None else dtype)), axes)
+        return named(converted(matches, default_real() if dtype is None else parse_dtype(dtype)), axes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, Self
 
+from shapetape._core.precision import default_real
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
@@ -40,12 +41,14 @@ def extreme(operation: str, primitive: Primitive, x: Value, axis: Axis, keepdims
 
 def summable(x: Value) -> Value:
     """`x` in a dtype to average in. The sum of half-precision numbers overflows long before their mean."""
-    return x if is_real(x._data.dtype) and x._data.dtype != FLOAT16 else converted(x, FLOAT32)
+    dtype = x._data.dtype if is_real(x._data.dtype) else default_real()
+    widened: Value = converted(x, FLOAT32 if dtype == FLOAT16 else dtype)
+    return widened
 
 
 def in_precision_of(x: Value, result: Tensor) -> Tensor:
-    """`result`, which was computed in a wider dtype, in that of `x` if `x` is real and else in float32."""
-    narrowed: Tensor = converted(result, x._data.dtype if is_real(x._data.dtype) else FLOAT32)
+    """`result`, computed in a wider dtype, in that of `x` if `x` is real and else in the default."""
+    narrowed: Tensor = converted(result, x._data.dtype if is_real(x._data.dtype) else default_real())
     return narrowed
 
 
@@ -91,7 +94,7 @@ class ReductionMethods(Value):
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         """The mean. That of a mask, such as an accuracy, or of integers is float32."""
         if self._data.dtype.itemsize == 1:  # Masks and bytes, whose exact sum cannot overflow.
-            total = converted(reduce("mean", reductions.integer_sum, self, axis, keepdims), FLOAT32)
+            total = summable(reduce("mean", reductions.integer_sum, self, axis, keepdims))
         else:
             total = reduce("mean", reductions.reduce_sum, summable(self), axis, keepdims)
         return in_precision_of(self, computed(arithmetic.div, total._axes, total, count("mean", self, axis)))

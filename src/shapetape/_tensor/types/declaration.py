@@ -15,7 +15,7 @@ from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, atoms_in, from_at
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._shapes.rules import format_shape
 from shapetape._shapes.sizes import differ, merge
-from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Kind, kind_of
+from shapetape._tensor.types.kinds import KINDS, Kind, kind_of
 from shapetape._tensor.types.variadic import spread, star_position, starred, unpacked
 
 # What each type variable stands for, and the size that each `Dim` class has been found to have.
@@ -39,7 +39,7 @@ class Declaration:
     @property
     def fixed_kind(self) -> type[Kind] | None:
         """The kind, unless it is left open."""
-        return self.kind if self.kind in DEFAULT_DTYPE else None
+        return self.kind if self.kind in KINDS else None
 
     def forms(self, rank: int) -> tuple[Any, ...]:
         """The type of each size of a tensor of this rank."""
@@ -54,7 +54,7 @@ class Declaration:
         tape, kind = NoneTape if value._tape is None else OwnedTape, kind_of(value.dtype)
         if _chosen(self.tape, tape, bindings) in {NoneTape, OwnedTape} - {tape}:
             raise TapeError(f"{demand} have {'a' if tape is NoneTape else 'no'} tape to be a {self.name}")
-        if (wanted := _chosen(self.kind, kind, bindings)) is not kind and wanted in DEFAULT_DTYPE:
+        if (wanted := _chosen(self.kind, kind, bindings)) is not kind and wanted in KINDS:
             raise TypeError(f"{demand} have {wanted.__name__} elements, not {value.dtype}")
         return shape
 
@@ -147,7 +147,7 @@ def check_size_form(owner: str, form: Any) -> None:
         raise TypeError(f"{owner}: a size in a type is written {right}, not {form!r}")
     if isinstance(form, TypeVarTuple):
         raise TypeError(f"{owner}: any number of axes is written with a star, as *{form.__name__}")
-    if form in (NoneTape, OwnedTape, *DEFAULT_DTYPE):
+    if form in (NoneTape, OwnedTape, *KINDS):
         raise TypeError(f"{owner}: {form.__name__} stands where a size belongs; the sizes come first")
     if get_origin(form) is Literal and not all(type(size) is int and size >= 0 for size in get_args(form)):
         raise ShapeError(f"{owner}: a size is an integer that is not negative, not {describe(form)}")

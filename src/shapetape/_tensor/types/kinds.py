@@ -4,7 +4,8 @@ from typing import final
 
 import numpy as np
 
-from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, kind_order
+from shapetape._core.precision import default_real
+from shapetape._devices.dtypes import BOOL, INT64, kind_order
 
 
 class Kind:
@@ -26,9 +27,14 @@ class Boolean(Kind):
     """bool: masks."""
 
 
-DEFAULT_DTYPE: dict[type[Kind], np.dtype] = {Boolean: BOOL, Integer: INT64, Real: FLOAT32}
+KINDS = (Boolean, Integer, Real)
+
+
+def usual_dtype(kind: type[Kind]) -> np.dtype:
+    """The dtype of a new tensor of this kind, unless another is asked for."""
+    return default_real() if kind is Real else INT64 if kind is Integer else BOOL
 
 
 def kind_of(dtype: np.dtype) -> type[Kind]:
     """The kind that `dtype` belongs to."""
-    return (Boolean, Integer, Real)[kind_order(dtype)]
+    return KINDS[kind_order(dtype)]

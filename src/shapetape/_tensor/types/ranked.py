@@ -19,7 +19,7 @@ from shapetape._tensor.conversion import dtype_of_kind, from_data
 from shapetape._tensor.functional import creation
 from shapetape._tensor.types.base import Tensor
 from shapetape._tensor.types.declaration import Declaration, check_size_form, checked_call, describe, extent
-from shapetape._tensor.types.kinds import DEFAULT_DTYPE, Real
+from shapetape._tensor.types.kinds import KINDS, Real
 from shapetape._tensor.types.variadic import flattened, star_position
 
 if TYPE_CHECKING:
@@ -207,7 +207,7 @@ def _subscript(rank_class: Any, arguments: tuple[Any, ...]) -> Any:
     for form in sizes or ():
         check_size_form(name, form)
     tape, kind, *extra = rest + (NoneTape, Real)[len(rest) :]
-    if extra or not _may_be(tape, NoneTape, OwnedTape) or not _may_be(kind, *DEFAULT_DTYPE):
+    if extra or not _may_be(tape, NoneTape, OwnedTape) or not _may_be(kind, *KINDS):
         shown = ", ".join(map(describe, arguments))
         raise TypeError(f"{name}[{shown}]: after the sizes come at most a tape and then a kind")
     title = f"{name}[{', '.join(map(describe, arguments))}]"
