@@ -28,7 +28,7 @@ from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin._tensors import describe
 
 _PACKAGE = Path(__file__).parents[1]
-_NOWHERE = "/<shapetape>/"
+_NOWHERE = os.path.abspath("/shapetape-in-memory")
 _LIBRARIES = ("shapetape", "numpy")
 _STANDARD = (*sys.stdlib_module_names, "_typeshed", "typing_extensions", "mypy_extensions")
 _DETAILS = {"OwnedTape": "on a tape", "Integer": "integers", "Boolean": "booleans"}
@@ -41,7 +41,7 @@ def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Repo
     gc.set_threshold(200_000, 30, 30)
     sources, unread = dict(sources), []
     while True:
-        names = {f"{_NOWHERE}{name.replace('.', '/')}.py": name for name in sources}
+        names = {os.path.join(_NOWHERE, *name.split(".")) + ".py": name for name in sources}
         try:
             result = _build(names, sources)
             break

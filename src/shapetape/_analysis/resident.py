@@ -58,15 +58,20 @@ class ResidentMypy:
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
-            start_new_session=True,  # Interrupting a cell must not reach it.
+            # Interrupting a cell must not reach it. Each system ignores the other's way to say so.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.close = weakref.finalize(self, _stop, self._process, self._log)
         self._unanswered = 0
 
 
 def _stop(process: subprocess.Popen[str], log: IO[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):  # The second is macOS's for a dead one.
-        os.killpg(process.pid, signal.SIGKILL)
+    if sys.platform != "win32":
+        # Its fork too. For a group that has ended, macOS raises the second error.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
     process.communicate()
     log.close()
 
@@ -75,15 +80,21 @@ def _serve() -> None:
     """A run leaves tens of megabytes of cycles. Ending a fork frees them sooner than collecting would."""
     from shapetape._analysis.engine import analyse
 
+    def answer(request: str) -> None:
+        print(json.dumps(analyse(*json.loads(request))), file=answers, flush=True)
+
     answers, sys.stdout = sys.stdout, sys.stderr
     analyse(_WARM_UP)
     gc.collect()
     gc.freeze()
     for line in sys.stdin:
-        if (child := os.fork()) == 0:
-            print(json.dumps(analyse(*json.loads(line))), file=answers, flush=True)
+        if sys.platform == "win32":
+            answer(line)
+            gc.collect()
+        elif (child := os.fork()) == 0:
+            answer(line)
             os._exit(0)
-        if os.waitpid(child, 0)[1]:
+        elif os.waitpid(child, 0)[1]:
             sys.exit(1)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from mypy.modulefinder import find_gitignores
 
 from shapetape._command.errors import CommandError
+from shapetape._command.findings import shown
 
 _SUFFIXES = (".py", ".ipynb")
 _GENERATED = ("build", "dist", "node_modules", "site-packages", "__pycache__", "__pypackages__")
@@ -26,7 +27,7 @@ def discover(paths: Sequence[Path], excluded: Sequence[str]) -> list[Path]:
 
 def is_excluded(path: Path, patterns: Sequence[str]) -> bool:
     """Whether a pattern matches the name or relative path of a file, or of a folder that it is in."""
-    relative = Path(os.path.relpath(path))
+    relative = Path(shown(path))
     names = [text for part in (relative, *relative.parents[:-1]) for text in (str(part), part.name)]
     return any(fnmatch(name, os.path.normpath(pattern)) for name in names for pattern in patterns)
 

@@ -18,14 +18,14 @@ class Finding(NamedTuple):
 
 def as_text(finding: Finding) -> str:
     """As compilers write it, which editors and terminals can follow."""
-    place = [_shown(finding.path), finding.cell and f"cell {finding.cell}", finding.line]
+    place = [shown(finding.path), finding.cell and f"cell {finding.cell}", finding.line]
     return f"{':'.join(map(str, filter(None, place)))}: {finding.severity}: {finding.message}"
 
 
 def as_github(finding: Finding) -> str:
     """A workflow command, which GitHub Actions shows beside the line in a pull request."""
     # GitHub takes paths from the top of the repository, wherever the step runs.
-    path = os.path.relpath(finding.path, os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or os.curdir))
+    path = shown(finding.path, Path(os.environ.get("GITHUB_WORKSPACE", "")))
     properties, message = {"file": path, "line": finding.line}, finding.message
     if finding.cell:  # Its lines are not those of the file.
         properties, message = {"file": path}, f"cell {finding.cell}, line {finding.line}: {message}"
@@ -37,8 +37,10 @@ def as_github(finding: Finding) -> str:
 FORMATS = {"text": as_text, "github": as_github}
 
 
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def shown(path: Path, top: Path | None = None) -> str:
+    """A path from the working directory or `top`, if it lies under that."""
+    top = (top or Path()).resolve()
+    return (path.relative_to(top) if path.is_relative_to(top) else path).as_posix()
 
 
 def _escaped(text: str, also: str = "") -> str:
