@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
-import os
 from types import ModuleType
 
 # The least work, in the units of `Primitive.work`, that is worth a kernel. It is about 30 µs in NumPy,
 # and no more than the product for which OpenBLAS would wake its threads, which then compete with ours.
-# Native kernels need POSIX threads.
-LARGE: float = 1 << 17 if os.name == "posix" else math.inf
+LARGE: float = 1 << 17
 
 
 @functools.cache

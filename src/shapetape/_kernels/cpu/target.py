@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -66,17 +66,18 @@ def host_target() -> Target:
     import llvmlite.binding as llvm  # type: ignore[import-untyped]
 
     features = llvm.get_host_cpu_features()
-    architecture = llvm.get_process_triple().partition("-")[0]
-    if architecture != "x86_64":
-        family = replace(NEON, architecture="aarch64" if architecture == "arm64" else architecture)
-    elif features.get("avx512vl"):
-        family = AVX512
-    elif features.get("avx2"):
-        family = AVX2
-    else:
-        family = SSE
+    family = family_of(llvm.get_process_triple().partition("-")[0], features)
     l2_bytes = second_cache_bytes(Path("/sys/devices/system/cpu/cpu0/cache")) or family.l2_bytes
     return replace(family, cpu=llvm.get_host_cpu_name(), features=features.flatten(), l2_bytes=l2_bytes)
+
+
+def family_of(architecture: str, features: Mapping[str, bool]) -> Target:
+    """The vector registers and instructions of a processor with these of LLVM's features."""
+    if architecture != "x86_64":
+        return replace(NEON, architecture="aarch64" if architecture == "arm64" else architecture)
+    family = AVX512 if features.get("avx512vl") else AVX2 if features.get("avx2") else SSE
+    # Virtual machines may hide F16C and still show AVX2, and Ivy Bridge has it without.
+    return replace(family, converts_half=features.get("f16c", False))
 
 
 def second_cache_bytes(folder: Path) -> int | None:

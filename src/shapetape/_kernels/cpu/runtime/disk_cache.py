@@ -76,7 +76,7 @@ class DiskCache:
         data = b""
         with contextlib.suppress(OSError), open(self._path(name), "rb", buffering=0) as file:
             data = file.read()
-            os.utime(file.fileno())
+            os.utime(file.name)
         return data
 
     def _prune(self) -> None:

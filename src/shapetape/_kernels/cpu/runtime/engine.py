@@ -25,9 +25,10 @@ from shapetape._kernels.cpu.target import host_target
 
 # Held for a whole compilation, and across a fork, so that no child inherits LLVM halfway through one.
 compiling = threading.RLock()
-os.register_at_fork(
-    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+    )
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -41,6 +42,10 @@ _CHARACTERS_PER_THREAD = 6000
 _UNOPTIMISED_SPEED = 4
 # A linker takes a millisecond to make, but remembers something of each library for as long as it lives.
 _LIBRARIES_PER_LINKER = 32
+# JITLink keeps code and constants together, as the small code model needs. llvmlite lacks it on Windows,
+# where its default for a JIT, ELF objects with 64-bit addresses, suits the older linker.
+_HAS_JITLINK = os.name != "nt"
+_ADDRESSING = {"reloc": "pic", "codemodel": "small"} if _HAS_JITLINK else {"codemodel": "jitdefault"}
 # The rest of our source reaches machine code only through the text of a routine.
 _OWN_SOURCES = ("llvm/routine.py", "runtime/engine.py")
 
@@ -142,7 +147,7 @@ def _take_target_machine(machine: Machine) -> Any:
         llvm.initialize_all_asmprinters()
         triple = f"{machine.architecture}-unknown-linux-gnu"
     return llvm.Target.from_triple(triple).create_target_machine(
-        machine.cpu, machine.features, opt=2 * machine.optimised, reloc="pic", codemodel="small"
+        machine.cpu, machine.features, opt=2 * machine.optimised, **_ADDRESSING
     )
 
 
@@ -169,8 +174,7 @@ class _Linker:
     """Closed once the last of its libraries is."""
 
     def __init__(self) -> None:
-        # JITLink keeps code and constants together, as the small code model needs.
-        self.jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self.jit = llvm.create_lljit_compiler(use_jit_link=_HAS_JITLINK)
         self.libraries = 0
         weakref.finalize(self, self.jit.close).atexit = False
 

@@ -17,11 +17,11 @@ from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.routine import SELF, Routine
 from shapetape._kernels.cpu.llvm.values import Index, Register
+from shapetape._kernels.cpu.runtime import os_threads
 from shapetape._kernels.cpu.runtime.system import (
     atomic_load,
     atomic_update,
     default_float_mode,
-    nanoseconds,
     pause,
     publish,
     replace_if_equal,
@@ -182,29 +182,29 @@ def _wait(b: Builder, state: Pointer, awake_ns: int, ready: Callable[[], Registe
             spins.value += 1
         with b.when(~ready()):
             with b.when(waited.value >= _SPIN_NS):
-                b.call("sched_yield", "int32")
-            now = nanoseconds(b, clock)
+                os_threads.offer_processor(b)
+            now = os_threads.nanoseconds(b, clock)
             start.value = b.select(start.value.equals(0), now, start.value)
             waited.value = now - start.value
     with b.when(~ready()):
-        mutex = (state + Worker.MUTEX).address
-        b.call("pthread_mutex_lock", "int32", mutex)
+        mutex = state + Worker.MUTEX
+        os_threads.lock(mutex)
         # Either the waker sees this flag, or the check after it sees what the waker wrote.
         atomic_update("xchg", state + Worker.ASLEEP, 1)
         with b.when(~ready()):
-            b.call("pthread_cond_wait", "int32", (state + Worker.CONDITION).address, mutex)
+            os_threads.wait(state + Worker.CONDITION, mutex)
         publish(state + Worker.ASLEEP, 0)
-        b.call("pthread_mutex_unlock", "int32", mutex)
+        os_threads.unlock(mutex)
 
 
 def _wake(b: Builder, states: Pointer) -> None:
     with _function(b, "wake", 1) as (worker,):
         state = states + worker * Worker.SIZE
         with b.when(atomic_load(state + Worker.ASLEEP).differs(0)):
-            b.call("pthread_mutex_lock", "int32", (state + Worker.MUTEX).address)
+            os_threads.lock(state + Worker.MUTEX)
             publish(state + Worker.ASLEEP, 0)
-            b.call("pthread_mutex_unlock", "int32", (state + Worker.MUTEX).address)
-            b.call("pthread_cond_signal", "int32", (state + Worker.CONDITION).address)
+            os_threads.unlock(state + Worker.MUTEX)
+            os_threads.signal(state + Worker.CONDITION)
 
 
 def _share(b: Builder, states: Pointer) -> None:
@@ -257,7 +257,7 @@ def _run(b: Builder, states: Pointer) -> None:
 
         def note_time() -> None:
             with b.when(times.differs(0)):
-                (_words(times) + number.value).store(nanoseconds(b, clock))
+                (_words(times) + number.value).store(os_threads.nanoseconds(b, clock))
 
         with default_float_mode(b):
             (bases + -1).store(b.index(0))

@@ -1,8 +1,7 @@
-"""What native code needs of the processor and the system: atomic words, a clock, the floating-point mode."""
+"""What native code needs of the processor: atomic words, and the floating-point mode."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -45,12 +44,6 @@ def pause(b: Builder) -> None:
         b.call_void("llvm.x86.sse2.pause")
     elif b.target.architecture == "aarch64":
         b.call_void("llvm.aarch64.hint", b.constant(1, "int32"))
-
-
-def nanoseconds(b: Builder, room: Pointer) -> Register:
-    """The monotonic clock. `room` is two int64s to work in."""
-    b.call("clock_gettime", "int32", b.constant(time.CLOCK_MONOTONIC, "int32"), room.address)
-    return room.load() * 1_000_000_000 + (room + 1).load()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from shapetape._kernels.cpu.llvm.routine import Routine
+from shapetape._kernels.cpu.runtime import os_threads
 from shapetape._kernels.cpu.runtime.builtin import builtin
 from shapetape._kernels.cpu.runtime.engine import compiling, load, symbols
 from shapetape._kernels.cpu.runtime.executor import Worker, executor
@@ -21,7 +22,6 @@ class ThreadPool:
     """Workers are the system's threads, not Python's: they never need the GIL and hold no exit up."""
 
     def __init__(self, beside: Iterable[Routine]) -> None:
-        self._libc = ctypes.CDLL(None)
         self._memory = ctypes.create_string_buffer(MAX_THREADS * _STATE_BYTES + _ALIGNMENT)
         address = ctypes.addressof(self._memory)
         self._states = address + -address % _ALIGNMENT
@@ -31,8 +31,9 @@ class ThreadPool:
         self.run: Callable[[int, int, int, int, int], int] = builtin(self._executor, "run_program")
         self.size = 0
         self._start_afresh()
-        # A child has none of the workers, and may have been forked in the middle of a stage.
-        os.register_at_fork(after_in_child=self._start_afresh)
+        if hasattr(os, "register_at_fork"):
+            # A child has none of the workers, and may have been forked in the middle of a stage.
+            os.register_at_fork(after_in_child=self._start_afresh)
         # Workers run this code and read this memory until the process ends, after Python has cleaned up.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -45,16 +46,12 @@ class ThreadPool:
                 # Counted first, in case of Ctrl-C. A missing worker only leaves its tasks to the others,
                 # which is also why a refusal to start the thread is no error.
                 self.size += 1
-                work = ctypes.c_void_p(self._executor.addresses[1])
-                self._libc.pthread_create(
-                    ctypes.byref(ctypes.c_void_p()), None, work, ctypes.c_void_p(worker)
-                )
+                os_threads.start_thread(self._executor.addresses[1], worker)
 
     def _prepare_state(self, worker: int) -> None:
         state = self._states + worker * _STATE_BYTES
         ctypes.memset(state, 0, _STATE_BYTES)
-        self._libc.pthread_mutex_init(ctypes.c_void_p(state + Worker.MUTEX * 8), None)
-        self._libc.pthread_cond_init(ctypes.c_void_p(state + Worker.CONDITION * 8), None)
+        os_threads.prepare(state + Worker.MUTEX * 8, state + Worker.CONDITION * 8)
 
     def _start_afresh(self) -> None:
         self._prepare_state(0)
