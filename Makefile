@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-pretrained test-gpu benchmark docs
+.PHONY: demo test test-versions test-arm test-windows test-pretrained test-gpu benchmark docs
 
 demo: $(VENV)/.demo
 	@echo "mypy finds the shape bug in examples/shape_bug.py without running it:"
@@ -17,14 +17,25 @@ test: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+# These three run the part of the tests that tests/machines/quick.txt lists. Each script says what it needs.
+test-versions:
+	PYTHON=$(PYTHON) tests/machines/versions.sh
+
+test-arm: $(VENV)/.test
+	PIP=$(BIN)/pip tests/machines/arm.sh
+
+test-windows: $(VENV)/.test
+	PIP=$(BIN)/pip tests/machines/windows.sh
 
 # Downloads two models from Hugging Face, and compares them with their reference implementations.
 test-pretrained: $(VENV)/.test
 	$(BIN)/pip install -q transformers
 	$(BIN)/pytest -q -m pretrained
 
-# Installs nothing: it uses the Python at hand, with numpy, cupy, pytest, hypothesis, jaxtyping and torch.
+# Installs nothing: it uses the Python at hand, with numpy, cupy, pytest, hypothesis, jaxtyping,
+# safetensors and torch.
 test-gpu: export PYTHONPATH = $(CURDIR)/src
 test-gpu:
 	REAL_GPU=1 $(PYTHON) -m pytest -q tests/gpu

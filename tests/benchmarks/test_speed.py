@@ -14,7 +14,8 @@ from tests.support.eager import numpy_only
 
 @pytest.mark.parametrize("name", ODD)
 def test_a_workload_trains_as_in_pytorch(name):
-    torch = pytest.importorskip("torch")
+    import torch
+
     from benchmarks.speed import with_torch
 
     def losses(step):

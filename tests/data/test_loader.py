@@ -4,6 +4,7 @@ from typing import Literal as L
 from typing import NamedTuple
 
 import numpy as np
+import pandas
 import pytest
 
 import shapetape as st
@@ -41,7 +42,7 @@ SOURCES = {
     "named pairs": lambda: Samples(Sample),
     "pairs of tensors": lambda: Samples(lambda x, y: [st.tensor(x), st.tensor(y)]),
     "table": lambda: (
-        (table := pytest.importorskip("pandas").DataFrame(X, Y[::-1])),
+        (table := pandas.DataFrame(X, Y[::-1])),
         (table[0] // 2).astype(int),
     ),
 }

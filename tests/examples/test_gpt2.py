@@ -4,12 +4,11 @@ import dataclasses
 import json
 
 import pytest
+import tokenizers
 
 import shapetape as st
+from examples import gpt2
 from shapetape.data import Batch
-
-tokenizers = pytest.importorskip("tokenizers")
-gpt2 = pytest.importorskip("examples.gpt2")
 
 CONFIG = {"vocab_size": 257, "n_embd": 24, "n_head": 3, "n_layer": 2, "n_positions": 24, "eos_token_id": 256}
 

@@ -63,7 +63,8 @@ def checkpoint(tmp_path_factory):
 
 
 def test_resnet_classifies_from_a_folder_as_pytorch_does(checkpoint, tmp_path, capsys):
-    torch = pytest.importorskip("torch")
+    import torch
+
     from benchmarks.speed.with_torch_inference import resnet
 
     path = tmp_path / "noise.png"

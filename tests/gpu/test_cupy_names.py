@@ -9,8 +9,6 @@ import pytest
 
 from tests.support.cupy_double.stubs import PATHS, members, stub
 
-cupy = pytest.importorskip("cupy")
-
 # The language fixes their arguments, whatever Cython reports.
 OPERATORS = {name for name in dir(operator) if name.startswith("__")} - {"__init__", "__call__"}
 
@@ -35,8 +33,7 @@ def real_signature(owner, name):
 @pytest.mark.parametrize(("module", "path", "declared"), list(declarations()))
 def test_a_name_exists_and_takes_our_arguments(module, path, declared):
     owner = pkgutil.resolve_name(module)
-    if not getattr(owner, "available", True):
-        pytest.skip("CuPy has these names only if NCCL's library is installed")
+    assert getattr(owner, "available", True), "CuPy has these names only if NCCL's library is installed"
     *outer, name = path
     if outer:
         owner = getattr(owner, outer[0])

@@ -91,8 +91,6 @@ def test_dlpack_pickle_and_copies_stay_on_the_device(gpu):
 
 @pytest.mark.parametrize("extension", ["npz", "safetensors"])
 def test_saving_and_loading(gpu, tmp_path, extension):
-    if extension == "safetensors":
-        pytest.importorskip("safetensors")
     path, model, other = tmp_path / f"model.{extension}", nn.Linear(3, 2).to(gpu), nn.Linear(3, 2).to(gpu)
     model.save(path)
     other.load(path)

@@ -2,11 +2,10 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 
 import shapetape as st
 from shapetape import interop, nn
-
-torch = pytest.importorskip("torch")
 
 
 def leaf(*shape):

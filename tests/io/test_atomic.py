@@ -1,5 +1,6 @@
 import errno
 import os
+import resource
 import signal
 import stat
 import subprocess
@@ -9,8 +10,6 @@ import numpy as np
 import pytest
 
 import shapetape as st
-
-resource = pytest.importorskip("resource")
 
 FORMATS = pytest.mark.parametrize("suffix", [".safetensors", ".npy", ".npz", ".bin"])
 

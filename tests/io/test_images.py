@@ -3,10 +3,9 @@ import zlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import shapetape as st
-
-Image = pytest.importorskip("PIL.Image")
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 4), np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 65536, (4, 5, 4)).astype(np.uint16)

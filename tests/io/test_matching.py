@@ -114,7 +114,7 @@ def test_names_are_mapped(path, rename):
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
 def test_exchange_with_pytorch(path, precision):
-    torch = pytest.importorskip("torch")
+    import torch
     from safetensors.torch import load_model, save_model
 
     theirs = torch.nn.ModuleDict({"embed": torch.nn.Linear(3, 4, bias=False), "head": torch.nn.Linear(3, 4)})

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import shapetape as st
 from shapetape import nn, optim
-
-torch = pytest.importorskip("torch")
 
 IMAGES, SIGNALS = (3, 4, 9, 11), (3, 4, 13)
 # The class, its arguments, and the shape of the input.

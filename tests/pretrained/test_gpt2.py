@@ -1,5 +1,7 @@
 """The GPT-2 example against the `transformers` package."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ PROMPT = "Alan Turing theorized that computers would one day become"
 
 @pytest.fixture
 def packages():
-    return [pytest.importorskip(name) for name in ("examples.gpt2", "transformers", "torch")]
+    return [importlib.import_module(name) for name in ("examples.gpt2", "transformers", "torch")]
 
 
 def compare(packages, folder, tokens):

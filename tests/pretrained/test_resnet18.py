@@ -23,7 +23,7 @@ def drawing(tmp_path):
 
 
 def test_the_logits_match(drawing):
-    torch = pytest.importorskip("torch")
+    import torch
     from safetensors.torch import load_file
 
     from benchmarks.speed.with_torch_inference import resnet

@@ -1,6 +1,7 @@
 """Running type checkers as users do, and reading what they say."""
 
 import fcntl
+import importlib.util
 import json
 import os
 import re
@@ -8,8 +9,6 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
-
-import pytest
 
 PLAIN = "[mypy]\nstrict = True\nallow_redefinition = True\n"
 WITH_PLUGIN = PLAIN + "plugins = shapetape.mypy_plugin\n"
@@ -20,7 +19,7 @@ _REPORT = re.compile(r"^(?:ERROR )?\s*(\S+?\.pyi?):(\d+)(?::[\d:-]+)?(?::| -) ?(
 
 
 def run(tool, *arguments, cwd):
-    pytest.importorskip(tool.partition(".")[0])
+    assert importlib.util.find_spec(tool), f"the tests need {tool}"
     command = [sys.executable, "-m", tool, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stdout + done.stderr

@@ -13,10 +13,10 @@ LOOPBACK = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 def mpiexec(ranks, *arguments, cwd=None):
     """Run `python *arguments` as `ranks` processes. A job that hangs is ended, and fails the test."""
-    pytest.importorskip("mpi4py")
+    if sys.platform != "linux":
+        pytest.skip("the launcher's options are Linux's")
     launcher = shutil.which("mpiexec", path=sysconfig.get_path("scripts"))
-    if launcher is None or sys.platform != "linux":
-        pytest.skip("needs the mpich wheel on Linux")
+    assert launcher, "the tests need the mpich wheel"
     command = [launcher, "-iface", "lo", "-n", str(ranks), sys.executable, *map(str, arguments)]
     environment = {**os.environ, **LOOPBACK}
     environment.pop("SHAPETAPE_NUM_THREADS", None)

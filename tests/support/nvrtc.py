@@ -1,14 +1,12 @@
 """NVIDIA's compiler, which needs no GPU."""
 
-import pytest
-
 # What CuPy adds to the options of every module.
 _CUPY_OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 
 
 def load():
     """CuPy's binding. It finds the library through the real `cupy`, so load it before any stand-in."""
-    pytest.importorskip("cupy")
+    import cupy  # noqa: F401
     from cupy_backends.cuda.libs import nvrtc
 
     nvrtc.getVersion()

@@ -1,11 +1,9 @@
 """Carrying values to and from PyTorch, for the tests that compare with it."""
 
 import numpy as np
-import pytest
+import torch
 
 import shapetape as st
-
-torch = pytest.importorskip("torch")
 
 
 def nested(convert, value):

@@ -1,4 +1,5 @@
 import copy
+import importlib
 import pickle
 import types
 
@@ -79,7 +80,7 @@ def test_an_out_of_band_buffer_reaches_neither_tensor():
 @pytest.mark.parametrize("library", ["numpy", "torch", "jax.numpy"])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "uint8", "bool"])
 def test_dlpack_both_ways(library, dtype):
-    module = pytest.importorskip(library)
+    module = importlib.import_module(library)
     array = np.arange(6).reshape(2, 3).astype(dtype)
     theirs = module.from_dlpack(st.from_dlpack(array).transpose())
     back = st.from_dlpack(theirs)
@@ -108,7 +109,8 @@ def test_what_dlpack_refuses():
 
 
 def test_pytorch_cannot_edit_a_tensor_or_be_crashed_by_a_reversed_one():
-    torch = pytest.importorskip("torch")
+    import torch
+
     x = st.tensor([1.0, 2.0])
     assert torch.from_dlpack(x[::-1]).mul_(2).tolist() == [4, 2]
     assert x.tolist() == [1, 2]

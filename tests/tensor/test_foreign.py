@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shapetape as st
@@ -12,13 +13,8 @@ TABLE = "length,count,ripe,name\n1.5,2,True,fig\n2.5,3,False,yam\n"
 class Row(st.Dim): ...
 
 
-@pytest.fixture
-def pd():
-    return pytest.importorskip("pandas")
-
-
 @pytest.mark.parametrize("options", [{}, {"dtype_backend": "numpy_nullable"}])
-def test_tables_and_their_columns(pd, options):
+def test_tables_and_their_columns(options):
     table = pd.read_csv(io.StringIO(TABLE), **options)
     assert st.tensor(table.drop(columns="name")).tolist() == [[1.5, 2, 1], [2.5, 3, 0]]
     assert [st.tensor(table[name]).dtype.name for name in table.columns[:3]] == ["float32", "int64", "bool"]
@@ -29,7 +25,7 @@ def test_tables_and_their_columns(pd, options):
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "Float32", "boolean", "category", object])
-def test_a_missing_value_is_named(pd, dtype):
+def test_a_missing_value_is_named(dtype):
     table = pd.DataFrame({"a": [1, 2], "b": pd.Series([1, None], dtype=dtype)})
     with pytest.raises(ValueError, match="column 'b' has a missing value at position 1"):
         st.tensor(table)
@@ -43,7 +39,8 @@ def test_numpy_tables():
 
 
 def test_pytorch_tensors():
-    torch = pytest.importorskip("torch")
+    import torch
+
     source = torch.tensor([1.5, -2.0])
     x = st.tensor(source)
     assert (
@@ -57,7 +54,8 @@ def test_pytorch_tensors():
 
 
 def test_jax_arrays():
-    jnp = pytest.importorskip("jax.numpy")
+    import jax.numpy as jnp
+
     source = jnp.asarray(np.array([1.5, -2.0]).astype(jnp.bfloat16))
     assert st.tensor(source).tolist() == st.from_dlpack(source).tolist() == [1.5, -2]
 

@@ -42,7 +42,8 @@ def random_index(rng, shape):
 
 
 def test_random_indices_read_write_and_differentiate_as_in_pytorch():
-    torch = pytest.importorskip("torch")
+    import torch
+
     rng = np.random.default_rng(0)
     for _ in range(400):
         array = rng.standard_normal(rng.integers(2, 5, rng.integers(1, 5))).astype("float32")

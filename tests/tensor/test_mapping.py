@@ -31,8 +31,6 @@ def test_the_overview_lists_every_operation():
 @pytest.mark.parametrize(("theirs", "ours", "gives"), ROWS, ids=[row[0].replace("`", "") for row in ROWS])
 def test_entry(theirs, ours, gives, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "interop" in ours:
-        pytest.importorskip("torch")
     spellings = re.findall(r"`([^`]+)`", ours)
     assert spellings or (ours == "None" and gives.endswith(".")), "an entry has a counterpart or a reason"
     for spelling in spellings:

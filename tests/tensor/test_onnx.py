@@ -7,15 +7,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import shapetape as st
 from shapetape._devices.dtypes import SUPPORTED
-
-onnx = pytest.importorskip("onnx")
-
-from tests.support.onnx_layers import OPERATORS  # noqa: E402
-from tests.support.onnx_operators import LeftOut, needs  # noqa: E402
+from tests.support.onnx_layers import OPERATORS
+from tests.support.onnx_operators import LeftOut, needs
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
 

@@ -88,7 +88,6 @@ def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):
 
 
 def test_it_hides_neither_other_plugins_nor_mypys_own_and_reads_the_new_generic_syntax(tmp_path):
-    pytest.importorskip("pydantic")
     configure(tmp_path, WITH_PLUGIN.rstrip() + ", pydantic.mypy\npython_version = 3.12\n")
     (tmp_path / "mixed.py").write_text(
         "import functools, pydantic, shapetape as st\n"

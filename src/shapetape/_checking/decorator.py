@@ -11,6 +11,7 @@ import typing
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from shapetape._checking.annotations import annotations_of, signature_of
 from shapetape._checking.bridge import meet_array_demands
 from shapetape._checking.demands import Demand, Found, demand_for
 from shapetape._checking.instances import ClassSizes
@@ -48,7 +49,7 @@ def _decorate(target: Any, caller: types.FrameType) -> Any:
             function = getattr(member, "__func__", member)
             if (
                 inspect.isfunction(function)
-                and function.__annotations__
+                and annotations_of(function)
                 and not hasattr(function, "_checked")
             ):
                 setattr(target, name, _decorate(member, caller))
@@ -95,7 +96,7 @@ class _Checker:
     def parameters(self) -> list[tuple[int | slice | None, str | None, Demand]]:
         """Each demand with its position and keyword. Read at the first call, when all names exist."""
         plan: list[tuple[int | slice | None, str | None, Demand]] = []
-        for position, parameter in enumerate(inspect.signature(self.function).parameters.values()):
+        for position, parameter in enumerate(signature_of(self.function).parameters.values()):
             name, kind = parameter.name, parameter.kind
             if (demand := self.demand(name, parameter.annotation)) is None:
                 continue
@@ -109,13 +110,13 @@ class _Checker:
 
     @functools.cached_property
     def named(self) -> set[str]:
-        return set(inspect.signature(self.function).parameters)
+        return set(signature_of(self.function).parameters)
 
     @functools.cached_property
     def result(self) -> Demand | None:
         if inspect.iscoroutinefunction(self.inner):
             return None
-        return self.demand("the result", inspect.signature(self.function).return_annotation)
+        return self.demand("the result", signature_of(self.function).return_annotation)
 
     def demand(self, where: str, annotation: Any) -> Demand | None:
         holder = types.SimpleNamespace(__annotations__={"form": annotation})

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
+from shapetape._checking.annotations import annotations_of
 from shapetape._core.value import Value
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._tensor.types.declaration import Bindings, bind, describe, is_name, match_sizes
@@ -143,7 +144,8 @@ def demand_for(where: Where, form: Any) -> Demand | None:
             return ShapeDemand(where, forms)
         return _fixed_tuple(where, forms)
     if origin is None and hasattr(form, "_fields"):
-        return _fixed_tuple(where, [getattr(form, "__annotations__", {}).get(name) for name in form._fields])
+        fields = next(filter(None, map(annotations_of, form.__mro__)), {})
+        return _fixed_tuple(where, [fields.get(name) for name in form._fields])
     if isinstance(origin, type) and issubclass(origin, collections.abc.Iterable) and arguments:
         return _collection(where, origin, arguments)
     return None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any, TypeVarTuple, get_args, get_origin
 
+from shapetape._checking.annotations import annotations_of
 from shapetape._checking.demands import Found, demand_for
 from shapetape._shapes import Dim
 from shapetape._tensor.types.declaration import Bindings, extent
@@ -45,7 +45,7 @@ class ClassSizes:
             if get_origin(alias) is self._owner:
                 bindings |= self._given(get_args(alias))
         found: Found = []
-        for name, form in inspect.get_annotations(self._owner).items():
+        for name, form in annotations_of(self._owner).items():
             if hasattr(instance, name) and (demand := demand_for((self._owner.__name__, name), form)):
                 demand.collect(getattr(instance, name), found)
         for demand, value in found:

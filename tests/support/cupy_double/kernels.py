@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from shapetape._kernels.cuda.prelude import HALF_CONVERSIONS
 from tests.support.cupy_double import arrays, state
@@ -19,7 +18,8 @@ _HEADS = re.compile(r"__launch_bounds__\((\d+)\) (\w+)\(i64\* table(.*)\) \{")
 
 
 def _library(source, *flags):
-    compiler = shutil.which("c++") or pytest.skip("running CUDA C on the host needs a C++ compiler")
+    compiler = shutil.which("c++")
+    assert compiler, "running CUDA C on the host needs a C++ compiler"
     with tempfile.TemporaryDirectory() as folder:
         # The loader would take a second library with the same path for the first.
         path = f"{folder}/{Path(folder).name}.so"

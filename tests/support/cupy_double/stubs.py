@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import functools
+import inspect
 import types
 from pathlib import Path
 
@@ -32,6 +33,6 @@ def members(owner):
     """What a module or class of the stubs declares. An attribute is given as its annotation."""
     declared = {name: x for name, x in vars(owner).items() if isinstance(x, (type, types.FunctionType))}
     return {
-        **owner.__annotations__,
+        **inspect.get_annotations(owner),
         **{name: x for name, x in declared.items() if name != "__annotate_func__"},
     }
