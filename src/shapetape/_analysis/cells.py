@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from shapetape._analysis.names import FUNCTIONS, bindings, edited_names, read_names
+from shapetape._analysis.names import FUNCTIONS, bindings, edited_names, global_names, read_names
 
 # A name that is defined nowhere, which mypy therefore takes to be of any type.
 UNKNOWN = "_unknown_"
@@ -159,11 +159,9 @@ def hide_from_functions(statement: ast.stmt, changing: Collection[str]) -> None:
     """Which value of a changing global a function sees depends on when it is called, so it is unknown."""
     for node in ast.walk(statement):
         if isinstance(node, (*FUNCTIONS, ast.Lambda)):
-            inside = list(ast.walk(node))
-            local = {n.arg for n in inside if isinstance(n, ast.arg)}
-            local |= {n.id for n in inside if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-            for name in inside:
-                if isinstance(name, ast.Name) and name.id in changing and name.id not in local:
+            hidden = global_names(node).intersection(changing)
+            for name in ast.walk(node):
+                if isinstance(name, ast.Name) and name.id in hidden:
                     name.id = UNKNOWN
 
 

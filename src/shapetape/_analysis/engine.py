@@ -4,6 +4,7 @@ mypy never reads the user's folders or configuration. Only the libraries are cac
 of a second and its result depends on nothing but its input.
 """
 
+import atexit
 import gc
 import hashlib
 import json
@@ -32,6 +33,9 @@ _NOWHERE = os.path.abspath("/shapetape-in-memory")
 _LIBRARIES = ("shapetape", "numpy")
 _STANDARD = (*sys.stdlib_module_names, "_typeshed", "typing_extensions", "mypy_extensions")
 _DETAILS = {"OwnedTape": "on a tape", "Integer": "integers", "Boolean": "booleans"}
+
+# At exit Python would spend as long on collecting mypy's trees as mypy did on making them.
+atexit.register(gc.freeze)
 
 
 def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:

@@ -39,6 +39,14 @@ def read_names(statement: ast.AST) -> set[str]:
     return names
 
 
+def global_names(definition: ast.AST) -> set[str]:
+    """The names that a function or class reads, without any that it also has as a local."""
+    inside = list(ast.walk(definition))
+    local = {node.arg for node in inside if isinstance(node, ast.arg)}
+    local |= {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return read_names(definition) - local
+
+
 def names_read_at_once(statement: ast.stmt) -> set[str]:
     """The names that running the statement reads, without those that its functions read when called."""
     outline = copy.deepcopy(statement)

@@ -14,10 +14,12 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Collection, Mapping
-from typing import IO
+from collections.abc import Callable, Collection, Mapping
+from typing import IO, TypeVar
 
 from shapetape._analysis.report import Report
+
+_Argument = TypeVar("_Argument")
 
 # Checked first, in the background, so that the slow part is over by the time that someone waits for it.
 _WARM_UP = {"_warm_up": "from shapetape import data, nn, ones, optim\nnn.Linear(1, 1)(ones(1))"}
@@ -77,25 +79,29 @@ def _stop(process: subprocess.Popen[str], log: IO[bytes]) -> None:
 
 
 def _serve() -> None:
-    """A run leaves tens of megabytes of cycles. Ending a fork frees them sooner than collecting would."""
     from shapetape._analysis.engine import analyse
 
     def answer(request: str) -> None:
         print(json.dumps(analyse(*json.loads(request))), file=answers, flush=True)
 
     answers, sys.stdout = sys.stdout, sys.stderr
-    analyse(_WARM_UP)
-    gc.collect()
+    _leaving_no_garbage(analyse, _WARM_UP)  # Fills the cache on disk, if that is empty.
+    analyse(_WARM_UP)  # Loads here what each fork would otherwise load again.
     gc.freeze()
     for line in sys.stdin:
-        if sys.platform == "win32":
-            answer(line)
-            gc.collect()
-        elif (child := os.fork()) == 0:
-            answer(line)
-            os._exit(0)
-        elif os.waitpid(child, 0)[1]:
-            sys.exit(1)
+        _leaving_no_garbage(answer, line)
+
+
+def _leaving_no_garbage(function: Callable[[_Argument], object], argument: _Argument) -> None:
+    """A run leaves tens of megabytes of cycles. Ending a fork frees them sooner than collecting would."""
+    if sys.platform == "win32":
+        function(argument)
+        gc.collect()
+    elif (child := os.fork()) == 0:
+        function(argument)
+        os._exit(0)
+    elif os.waitpid(child, 0)[1]:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,15 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from shapetape._analysis.names import FUNCTIONS, bindings, constructs, edited_names, read_names, roots_of
+from shapetape._analysis.names import (
+    FUNCTIONS,
+    bindings,
+    constructs,
+    edited_names,
+    global_names,
+    read_names,
+    roots_of,
+)
 
 _MAY_BIND_ANYTHING = re.compile(r"\b(exec|globals|vars|locals)\(|import \*|_magic\('(run|store|load|reset)")
 
@@ -45,13 +53,7 @@ def names_in(statement: ast.stmt) -> set[str]:
 
 def _flow(statement: ast.stmt) -> tuple[set[str], set[str]]:
     if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
-        local = {
-            node.id
-            for node in ast.walk(statement)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-        local |= {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
-        return read_names(statement) - local, {statement.name}
+        return global_names(statement), {statement.name}
     parts = (part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt))
     return names_in(statement), {name for part in parts for name, _ in bindings(part)}
 

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Collection
 
-from shapetape._analysis.names import FUNCTIONS, bindings, names_read_at_once, read_names
+from shapetape._analysis.names import FUNCTIONS, bindings, global_names, names_read_at_once, read_names
 
 _LOOKS_AT_SHAPE = re.compile(r"\.(shape|ndim|size|dtype|tape)\b|\b(len|isinstance|hasattr)\(")
 _EXPECTS_ERROR = re.compile(r"\b(raises|suppress|assertRaises\w*)\(")
@@ -43,7 +43,7 @@ def is_sure(cell: ast.Module, line: int, data: Collection[str]) -> bool:
     if isinstance(definition := around[0], (*FUNCTIONS, ast.ClassDef)):
         # By the time that a later cell calls it, the globals may be others.
         is_used = any(definition.name in names_read_at_once(statement) for statement in cell.body)
-        if not is_used and not read_names(definition).isdisjoint(data):
+        if not is_used and global_names(definition).intersection(data) - {name for name, _ in bindings(cell)}:
             return False
     loops = [node for node in around if isinstance(node, ast.For | ast.While)]
     counters = {name for loop in loops for name, _ in bindings(loop)}

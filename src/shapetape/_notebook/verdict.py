@@ -153,6 +153,9 @@ def _true_at_run_time(
     names = rewriting.axis_names(check.program.sources.values())
     if not any(names.intersection(re.findall(r"\w+", problem.message)) for _, problem in found):
         return found
+    pairs = [(item, re.search(r"\((\w+) vs (\w+)\)", item[1].message)) for item in found]
+    if of_names := [item for item, pair in pairs if pair and names.issuperset(pair.groups())]:
+        return of_names
     unnamed = check.rewritten(lambda text: rewriting.without_axis_names(text, names))
     staying = {(p.module, p.span.line) for p in mypy.analyse(unnamed).problems if p.severity == "error"}
     of_sizes = [(line, p) for line, p in found if (p.module, p.span.line) in staying]
