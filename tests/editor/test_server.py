@@ -52,9 +52,19 @@ def test_hover_counts_in_utf16(session):
     assert wait(editor.hover(uri, 3, 0)) is wait(editor.hover(uri, 99, 0)) is None
 
 
-def test_an_unfinished_line_leaves_the_other_hints(session, folder):
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "x = x.reshape(4,\nx + st.ones(4, 4)",
+        "x.\n",
+        "for row in x:",
+        "def f(a,\n    return a",
+        "if x.\n    pass",
+    ],
+)
+def test_an_unfinished_line_leaves_the_other_hints(session, folder, typed):
     (editor, wait), uri = session, (folder / "b.py").as_uri()
-    editor.type(uri, START + "x = x.reshape(4,\nx + st.ones(4, 4)\nz = st.ones(5)\n")
+    editor.type(uri, START + typed + "\nz = st.ones(5)\n")
     assert list(wait(editor.hints(uri)).values()) == ["(Batch, 8)", "(5,)"]
     assert not editor.diagnostics[uri]
 

@@ -211,6 +211,16 @@ def test_a_correct_cell_is_not_blocked(live, run, cell):
     run(cell)
 
 
+def test_looking_at_values_calls_none_of_their_code(run, rejected, capsys):
+    run(
+        "import argparse\nclass Touchy:\n    def __getattr__(self, name): raise SystemError\n"
+        "    def __eq__(self, other): raise SystemError",
+        "odd = argparse.Namespace(size=4, touchy=Touchy(), huge=10**5000, **{'class': 1})\nodd.cycle = [odd]",
+    )
+    assert "(4,) and (5,)" in rejected("st.ones(odd.size) + st.ones(5)")
+    assert not capsys.readouterr().err
+
+
 def test_an_error_that_may_not_happen_is_a_warning(live, run, capsys):
     run("if hidden > len('a' * 99):\n    table @ table")
     assert "may fail.\nline 2: table @ table" in capsys.readouterr().err

@@ -9,9 +9,11 @@ from shapetape._analysis.imports import parse
 _ASSIGNMENT = r"(?P<indent>\s*)(?P<target>[\w.,\s]+=\s*(?!=))?"
 _MAGIC = re.compile(rf"{_ASSIGNMENT}(?:%time\s+(?P<timed>.+)|[%!?].*|[\w.*]+\?\??\s*)")
 _ANY_LINE = re.compile(rf"{_ASSIGNMENT}.*")
+_HEADER = re.compile(r"\s*(def|class|if|elif|else|for|while|with)\b")
+_EMPTY_BLOCK = re.compile(r"expected an indented block .* on line (\d+)")
 _CELL_MAGIC = re.compile(r"\A(\s*)%%(\w+).*")
 _RUNS_AS_PYTHON = ("time", "timeit", "capture", "prun")
-_MOST_UNFINISHED_LINES = 3
+_MOST_UNFINISHED_LINES = 5
 
 
 def without_magics(cell: str) -> str:
@@ -31,20 +33,22 @@ def without_unfinished_lines(text: str) -> str:
 def _mended(text: str, match: Callable[[str], re.Match[str] | None], most: int) -> str:
     """Only lines that the parser refuses are replaced, since `% 2` may also continue an expression."""
     lines = text.split("\n")
-    for _ in range(2 * most):
+    for _ in range(most + 1):
         try:
             parse("\n".join(lines))
             return "\n".join(lines)
         except SyntaxError as error:
-            number = min(error.lineno or 1, len(lines)) - 1
+            empty_block = _EMPTY_BLOCK.match(error.msg)
+            number = min(int(empty_block[1]) if empty_block else error.lineno or 1, len(lines)) - 1
         if not (found := match(lines[number])):
             break
         last = number
         while lines[last].endswith("\\") and last + 1 < len(lines):
             last += 1
         value = (last == number and found.groupdict().get("timed")) or UNKNOWN
-        lines[number : last + 1] = [
-            f"{found['indent']}{found['target'] or ''}{value}",
-            *[""] * (last - number),
-        ]
+        statement = f"{found['target'] or ''}{value}"
+        following = next(filter(str.strip, lines[last + 1 :]), "")
+        if _HEADER.match(lines[number]) and following.startswith(f"{found['indent']} "):
+            statement = f"def {UNKNOWN}():" if lines[number].lstrip().startswith("def") else f"if {UNKNOWN}:"
+        lines[number : last + 1] = [found["indent"] + statement, *[""] * (last - number)]
     return text

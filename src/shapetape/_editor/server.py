@@ -11,7 +11,7 @@ from pygls.uris import to_fs_path
 
 import shapetape
 from shapetape._analysis.report import Problem, Span
-from shapetape._analysis.resident import MypyStopped, ResidentMypy
+from shapetape._analysis.resident import ResidentMypy
 from shapetape._editor.views import View, view_of
 
 # Long enough for the next key of a quick typist to arrive, and short enough not to be noticed.
@@ -88,7 +88,7 @@ class ShapeServer(LanguageServer):
         try:
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._thread, view_of, self._path(uri), texts, self._mypy)
-        except (MypyStopped, OSError, ValueError, RecursionError) as error:
+        except Exception as error:  # Shown in the editor. Raised, it would leave requests waiting for ever.
             span, lines = Span(1, 0, 1, 0), texts[self._path(uri)].split("\n")
             return View(lines, [Problem("", span, "unread", str(error), "")])
 

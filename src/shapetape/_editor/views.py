@@ -48,7 +48,8 @@ def view_of(path: Path, open_files: Mapping[Path, str], mypy: ResidentMypy) -> V
     """Analyse one of the open files. Their text counts, whether it is saved or not."""
     mended = {other: without_unfinished_lines(text) for other, text in open_files.items()}
     files, view = Files(mended), View(open_files[path].split("\n"))
-    if files.tree(path) is None:
+    is_installed = any(folder.name.endswith("-packages") for folder in path.parents)
+    if is_installed or files.tree(path) is None:
         return view
     program, name = program_of(path, files)
     view.reads = set(filter(None, program.paths.values()))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import inspect
+import keyword
 import sys
 import textwrap
 from collections.abc import Collection, Mapping
@@ -106,7 +107,9 @@ class LiveModule:
 
     def _expression(self, value: Any) -> str:
         kind = type(value)
-        if value is None or kind in (bool, int) or (kind is str and len(value) <= _LONGEST_TEXT):
+        if kind is int:
+            return repr(value) if value.bit_length() <= 64 else UNKNOWN
+        if value is None or kind is bool or (kind is str and len(value) <= _LONGEST_TEXT):
             return repr(value)
         if issubclass(kind, float | np.floating):
             return repr(float(value)) if np.isfinite(value) else "float('nan')"
@@ -150,6 +153,12 @@ class LiveModule:
             return f"_nn.{kind.__name__}({', '.join(map(self._part, value))})"
         if is_ours and kind is not nn.Module and getattr(nn, kind.__name__, None) is kind:
             return self._layer(value) if issubclass(kind, nn.Module) else UNKNOWN
+        if (
+            issubclass(kind, tuple)
+            and hasattr(kind, "_fields")
+            and (name := self._reference(kind)) != UNKNOWN
+        ):
+            return f"{name}({', '.join(map(self._part, value))})"
         if not _has_parts(value) or "forward" in (attributes := object.__getattribute__(value, "__dict__")):
             return UNKNOWN
         is_bag = kind is SimpleNamespace or kind.__module__ == "argparse"
@@ -157,9 +166,7 @@ class LiveModule:
         if base == UNKNOWN:
             return UNKNOWN
         # `Final` makes mypy infer each type anew, where it would keep what the class first assigned.
-        names = filter(
-            str.isidentifier, filter(lambda name: name not in ("_version", "_unsaved"), attributes)
-        )
+        names = (name for name in attributes if _is_name(name) and name not in ("_version", "_unsaved"))
         body = [f"self.{name}: _Final = {self._part(attributes[name])}" for name in names] or ["pass"]
         text = f"({base}):\n    def __init__(self) -> None:\n" + textwrap.indent("\n".join(body), " " * 8)
         if text not in self._written:
@@ -202,6 +209,10 @@ class LiveModule:
         return name if holds and self.declare(name) else UNKNOWN
 
 
+def _is_name(text: object) -> bool:
+    return isinstance(text, str) and text.isidentifier() and not keyword.iskeyword(text)
+
+
 def _is_axis(value: Any) -> bool:
     return issubclass(type(value), type) and issubclass(value, Dim)
 
@@ -234,9 +245,7 @@ def _import_of(value: Any) -> str | None:
     """The start of a statement that imports this very value."""
     if issubclass(type(value), ModuleType):
         name = vars(value).get("__name__", "")
-        return (
-            f"import {name}" if name != "__main__" and all(map(str.isidentifier, name.split("."))) else None
-        )
+        return f"import {name}" if name != "__main__" and all(map(_is_name, name.split("."))) else None
     if type(value) in (int, float, bool, str, tuple, type(None)):
         return None
     homes = list(_PUBLIC)
