@@ -110,7 +110,7 @@ from shapetape import interop as interop
 from shapetape import linalg as linalg
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'compile', 'concat', 'data', 'default_dtype', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'checkpoint', 'compile', 'concat', 'cond', 'data', 'default_dtype', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'scan', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'while_loop', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -158,7 +158,9 @@ from shapetape._tensor import Tensor4D as Tensor4D
 from shapetape._tensor import TensorND as TensorND
 from shapetape._core import UniqueId as UniqueId
 from shapetape._checking import checked as checked
+from shapetape._transforms import checkpoint as checkpoint
 from shapetape._compiler import compile as compile
+from shapetape._transforms import cond as cond
 from shapetape._core import default_dtype as default_dtype
 from shapetape._devices import devices as devices
 from shapetape._display import draw_tape as draw_tape
@@ -172,11 +174,13 @@ from shapetape._display import on as on
 from shapetape._typing import reveal_shape as reveal_shape
 from shapetape._io import save as save
 from shapetape._io import save_checkpoint as save_checkpoint
+from shapetape._transforms import scan as scan
 from shapetape._core import seed as seed
 from shapetape._kernels import set_num_threads as set_num_threads
 from shapetape._display import summary as summary
 from shapetape._transforms import tree_map as tree_map
 from shapetape._transforms import vjp as vjp
+from shapetape._transforms import while_loop as while_loop
 
 if not SHAPETAPE_PLUGIN:
     @overload
@@ -679,7 +683,8 @@ if not SHAPETAPE_PLUGIN:
         """`function` applied to each slice along an axis, in one pass, with the results stacked.
 
         `in_axes` is a position, a name or None (not mapped): one for all positional arguments, or nested as they
-        are. `out_axes` places the new axis likewise. Keyword arguments and random draws are shared by the slices.
+        are. `out_axes` places the new axis likewise. Keyword arguments are shared by the slices, and so are
+        random draws, such as dropout's, unless `randomness` is "different".
 
         >>> st.vmap(lambda row, v: row @ v, in_axes=(0, None))(st.ones(2, 3), st.ones(3)).tolist()
         [3.0, 3.0]

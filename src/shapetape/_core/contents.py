@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
-from shapetape._core.context import SymbolicArray, current_capture
+from shapetape._core.context import EAGER, SymbolicArray, current_capture, trace_context
 from shapetape._core.dispatch import LEAKED, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.origins import CONSTANT
@@ -42,7 +42,9 @@ def as_constant(value: _Value) -> _Value:
 
 def draw(sample: Callable[[], np.ndarray], axes: Axes, dtype: np.dtype, device: str) -> Any:
     """A new tensor from `sample()`, a fresh host array. A compiled function draws again at every call."""
-    capture = current_capture()
+    capture, _, for_each_slice = trace_context.get() or EAGER
+    if for_each_slice is not None:
+        return for_each_slice(sample, axes, dtype, device)
     if capture is not None:
         return new_value(capture.draw(sample, axes.plain, dtype, device), axes)
     return new_value(transfer(sample(), device), axes)
@@ -70,11 +72,7 @@ def replace(target: Value, source: Value) -> None:
     """Give `target` the contents of `source`, which has its shape and dtype. The id stays."""
     data = payload(source)
     capture = current_capture()
-    if (
-        capture is not None
-        and isinstance(data, SymbolicArray)
-        and not isinstance(target._data, (SymbolicArray, Box))
-    ):
+    if capture is not None and isinstance(data, SymbolicArray) and capture.is_outside(target._data):
         capture.write(target, data)
     else:
         target._data = data

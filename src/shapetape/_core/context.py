@@ -25,6 +25,10 @@ class SymbolicArray:
     dtype: np.dtype
     device: str
 
+    def detached(self) -> SymbolicArray:
+        """The same elements, for a tensor that no derivative passes through."""
+        return self
+
 
 class Capture(Protocol):
     """Records a function as a graph, instead of running it."""
@@ -34,11 +38,14 @@ class Capture(Protocol):
     ) -> SymbolicArray:
         """Add an operation. Operands are symbols, Python numbers, or arrays (constants)."""
 
+    def is_outside(self, data: Any) -> bool:
+        """Whether a tensor that holds `data` is of the code around this capture, as with a real array."""
+
     def read(self, value: Value) -> SymbolicArray:
-        """The contents of a tensor that holds a real array: its last `write`, or else an input."""
+        """The contents of a tensor from outside: its last `write`, or else an input."""
 
     def write(self, value: Value, data: SymbolicArray) -> None:
-        """Note an edit of a tensor that holds a real array, which each replay repeats."""
+        """Note an edit of a tensor from outside, which each replay repeats."""
 
     def constant(self, array: Array) -> SymbolicArray:
         """An array made during capture, the same at every replay."""
@@ -72,7 +79,11 @@ class TraceContext(NamedTuple):
 
     capture: Capture | None
     observers: tuple[Observer, ...]
+    # Takes the place of `contents.draw` inside a `vmap` that gives each slice its own random draws.
+    draw: Callable[..., Value] | None = None
 
+
+EAGER = TraceContext(None, ())
 
 # None in plain eager mode, which is all that the fast path has to ask.
 trace_context: ContextVar[TraceContext | None] = ContextVar("shapetape.trace_context", default=None)
@@ -84,16 +95,34 @@ def current_capture() -> Capture | None:
     return context.capture if context else None
 
 
+def outermost_capture() -> Capture | None:
+    """The capture of `compile`, if any, even inside the body of a loop, which has a capture of its own."""
+    capture = current_capture()
+    return getattr(capture, "outermost", capture)
+
+
+def in_nested_capture() -> bool:
+    """Whether a body is being captured. Its tensors do not show whether a transform follows them."""
+    return current_capture() is not outermost_capture()
+
+
 def current_observers() -> tuple[Observer, ...]:
     """The observers in force, outermost first."""
     context = trace_context.get()
     return context.observers if context else ()
 
 
-@contextlib.contextmanager
-def tracing(capture: Capture | None, observers: tuple[Observer, ...]) -> Iterator[None]:
+def tracing(
+    capture: Capture | None, observers: tuple[Observer, ...]
+) -> contextlib.AbstractContextManager[None]:
     """Make these the whole trace context inside the block."""
-    token = trace_context.set(TraceContext(capture, observers) if capture is not None or observers else None)
+    return within(TraceContext(capture, observers))
+
+
+@contextlib.contextmanager
+def within(context: TraceContext | None) -> Iterator[None]:
+    """Make `context` the trace context inside the block."""
+    token = trace_context.set(None if context == EAGER else context)
     try:
         yield
     finally:

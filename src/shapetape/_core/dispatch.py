@@ -44,10 +44,9 @@ def apply(primitive: Primitive, axes: Axes | None, /, *operands: Operand, **para
             continue
         data = operand._data
         if not on_host or type(data) is not np.ndarray:
+            on_host, data = False, payload(operand)
             if isinstance(data, Box):
                 return _apply_in_level(primitive, axes, operands, params)
-            on_host = False
-            data = payload(operand)
         arrays.append(data)
         ids.append(operand._id if is_real(data.dtype) else None)
         if operand._notes is not None and type(operand._notes) is Inferred:
@@ -141,7 +140,7 @@ def join(operands: Sequence[Operand], tape: Recorder, operation: str) -> None:
 def payload(value: Value) -> Any:
     """What `value` holds now. Under capture, that is a symbol even if it has a real array."""
     data = value._data
-    if isinstance(data, (SymbolicArray, Box)) or (capture := current_capture()) is None:
+    if (capture := current_capture()) is None or not capture.is_outside(data):
         if turns:
             wait_for((value._id,))
         return data
@@ -161,6 +160,8 @@ def detached(value: Value) -> Any:
     data = payload(value)
     if isinstance(data, Box):
         data = detached(data.inner)._data if data.transparent else data.map(detached)
+    elif isinstance(data, SymbolicArray):
+        data = data.detached()
     origin = value._origin
     is_constant = origin is not None and not origin.is_lost and value._tape is None
     return new_value(data, value._axes, None, CONSTANT if is_constant else None, None, value._notes)

@@ -17,7 +17,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shapetape._core.context import current_capture
+from shapetape._core.context import outermost_capture
 from shapetape._core.errors import NeedsTape, TapeError
 from shapetape._core.user_code import Lines, users_lines
 from shapetape._typing.calls import CallsForward
@@ -174,7 +174,7 @@ class History(Lost):
         self.priority = _DERIVED
         self.array: Any = None
         self._record, self._parents = record, parents
-        self._capture = current_capture()
+        self._capture = outermost_capture()
         self._children: set[weakref.ref[History]] = set()
         # Symbolic arrays take no memory.
         size = getattr(record[5], "nbytes", 0) if record else 0
@@ -192,7 +192,7 @@ class History(Lost):
         return self.lost_at(self.lines, _COMPILED if self._capture else EDITED)
 
     def join(self, tape: Recorder, operation: str) -> None:
-        joined, capture = tape._joined(operation), current_capture()
+        joined, capture = tape._joined(operation), outermost_capture()
         records: dict[int, Record] = {}
         pending = [self]
         while pending and self.priority != LOST:

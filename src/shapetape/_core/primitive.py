@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from shapetape._core import dispatch, offload
-from shapetape._core.context import SymbolicArray, trace_context
+from shapetape._core.context import EAGER, SymbolicArray, trace_context
 from shapetape._core.errors import CaptureError
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
@@ -128,7 +128,7 @@ class Primitive:
 
     def run(self, operands: Sequence[Operand], params: Mapping[str, Any]) -> Operand:
         """The general path, for arrays of any device and for symbols."""
-        capture, observers = trace_context.get() or (None, ())
+        capture, observers, _ = trace_context.get() or EAGER
         device = self.device_of_call(operands, params)
         if capture is not None:
             return capture.apply(self, operands, params)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shapetape._core.context import current_capture, current_observers, tracing
+from shapetape._core.context import EAGER, current_observers, trace_context, tracing, within
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.user_code import users_line
 from shapetape._core.value import Record, Value
@@ -54,7 +54,7 @@ def on(observer: _Observer) -> Iterator[_Observer]:
     """
     if not callable(observer):
         raise TypeError(f"on: expected a function of an Event, not {type(observer).__name__}")
-    with tracing(current_capture(), (*current_observers(), _Relay(observer))):
+    with within((trace_context.get() or EAGER)._replace(observers=(*current_observers(), _Relay(observer)))):
         yield observer
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from shapetape._core.context import SymbolicArray
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
+from shapetape._primitives.layout import stop_gradient
 from shapetape._primitives.several import Bundle
 
 _next_number = itertools.count().__next__
@@ -44,6 +45,10 @@ class Node(SymbolicArray):
         """The operands that are nodes."""
         return [operand for operand in self.operands if type(operand) is Node]
 
+    def detached(self) -> SymbolicArray:
+        stopped: SymbolicArray = stop_gradient(self)
+        return stopped
+
 
 def input_like(array: Array) -> Node:
     """An input with the shape, dtype and device of `array`."""
@@ -69,12 +74,13 @@ def applied(primitive: Primitive, operands: Sequence[Operand], params: Mapping[s
     return node
 
 
-def needed_by(roots: Iterable[Node]) -> list[Node]:
-    """`roots` and everything that they are made of, operands first."""
+def needed_by(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+    """`roots` and everything that they are made of, operands first. It does not look behind the `given`."""
     found = set(roots)
     pending = list(found)
     while pending:
-        for source in pending.pop().sources:
+        node = pending.pop()
+        for source in () if node in given else node.sources:
             if source not in found:
                 found.add(source)
                 pending.append(source)
@@ -98,3 +104,25 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Every node that a replay needs, operands first."""
         return needed_by([*self.effects, *self.outputs, *self.updates.values()])
+
+
+def subgraph(
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    effects: Sequence[Node] = (),
+    fixed: Mapping[Node, Node] = {},
+) -> Graph:
+    """A copy of what lies between any nodes, `inputs`, and the others. `fixed` replaces further nodes."""
+    fresh = [input_like(node) for node in inputs]
+    new = {**fixed, **dict(zip(inputs, fresh))}
+    for node in needed_by([*outputs, *effects], new):
+        if node not in new:
+            new[node] = reapplied(node, new)
+    return Graph(fresh, effects=[new[node] for node in effects], outputs=[new[node] for node in outputs])
+
+
+def reapplied(node: Node, new: Mapping[Node, Node]) -> Node:
+    """`node` on the `new` form of each of its operands."""
+    if node.primitive is None:
+        return node
+    return applied(node.primitive, [new[x] if type(x) is Node else x for x in node.operands], node.params)

@@ -16,7 +16,7 @@ from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.identity import next_id
 from shapetape._core.origins import Origin
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
-from shapetape._core.value import Value
+from shapetape._core.value import Box, Value
 from shapetape._devices import Array
 from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
 from shapetape._graph.interpreter import Interpreter
@@ -84,6 +84,9 @@ class Recording:
         if primitive.is_effect(params):
             self.graph.effects.append(node)
         return self.handle(node)
+
+    def is_outside(self, data: Any) -> bool:
+        return not isinstance(data, (SymbolicArray, Box))
 
     def read(self, value: Value) -> SymbolicArray:
         if value._tape is not None:

@@ -10,9 +10,20 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT32, INT64
+from shapetape._kernels.specs.small_matrices import Defect
 from shapetape._primitives.arithmetic import add, eq, ge, gt, le, lt, mul, sub, where
 from shapetape._primitives.layout import iota, move_axis, narrow, reshape
 from shapetape._primitives.reductions import reduce_sum
+
+_PROBLEMS = {
+    Defect.SINGULAR: "is singular",
+    Defect.NOT_FINITE: "has elements that are NaN or infinite",
+    Defect.NOT_SYMMETRIC: "is not symmetric; if it holds one triangle, mirror that first",
+    Defect.NOT_POSITIVE: (
+        "is not positive definite; if only rounding makes it so, add a small multiple of st.eye, "
+        "or work in float64"
+    ),
+}
 
 
 def transposed(x: Operand) -> Operand:
@@ -68,9 +79,14 @@ def in_lapack_precision(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, FLOAT32), copy=False)
 
 
-def refuse_matrices(bad: Array, what: str, problem: str, cure: str = "") -> None:
+def refuse_matrices(bad: Array, what: str, defect: Defect) -> None:
     """Raise `LinAlgError` if the mask `bad`, with one element for each matrix of a batch, is ever set."""
     if bad.any():
-        found: Any = np.unravel_index(int(bad.reshape(-1).argmax(0)), bad.shape)
-        place = f" at {list(map(int, found))} of the batch" if bad.ndim else ""
-        raise np.linalg.LinAlgError(f"{what}: the matrix{place} {problem}{'; ' * bool(cure)}{cure}")
+        raise matrix_error(what, defect, bad.shape, int(bad.reshape(-1).argmax(0)))
+
+
+def matrix_error(what: str, defect: Defect, batch: Sequence[int], position: int) -> np.linalg.LinAlgError:
+    """The error for the matrix at this position of the flattened batch, whichever back end found it."""
+    found: Any = np.unravel_index(position, batch)
+    place = f" at {list(map(int, found))} of the batch" if batch else ""
+    return np.linalg.LinAlgError(f"{what}: the matrix{place} {_PROBLEMS[defect]}")

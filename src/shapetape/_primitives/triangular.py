@@ -9,6 +9,7 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
+from shapetape._kernels.specs.small_matrices import Defect
 from shapetape._primitives.arithmetic import add, mul, neg, sub
 from shapetape._primitives.builders import each, like_first, total
 from shapetape._primitives.layout import align_batches, sum_to
@@ -32,7 +33,7 @@ _BLOCK = 32
 
 def finite_matrices(xp: Any, x: Array, what: str) -> Array:
     """`x` for a LAPACK routine that iterates, and might not stop or complain on NaN."""
-    refuse_matrices(~xp.isfinite(x).all((-2, -1)), what, "has elements that are NaN or infinite")
+    refuse_matrices(~xp.isfinite(x).all((-2, -1)), what, Defect.NOT_FINITE)
     return in_lapack_precision(x)
 
 
@@ -41,7 +42,7 @@ def symmetric_matrices(xp: Any, x: Array, what: str) -> Array:
     x = finite_matrices(xp, x, what)
     skew = (x - x.swapaxes(-1, -2)) * 0.5
     bad = xp.abs(skew).max((-2, -1)) * 2 > ASYMMETRY * xp.abs(x).max((-2, -1))
-    refuse_matrices(bad, what, "is not symmetric", "if it holds one triangle, mirror that first")
+    refuse_matrices(bad, what, Defect.NOT_SYMMETRIC)
     return x - skew
 
 
@@ -64,7 +65,7 @@ def _solve_triangular(xp: Any, a: Array, b: Array, lower: bool, what: str) -> Ar
     shape, dtype = _infer_solution(a, b)
     if 0 in shape:
         return xp.zeros(shape, dtype)
-    refuse_matrices((a.diagonal(0, -2, -1) == 0).any(-1), what, "is singular")
+    refuse_matrices((a.diagonal(0, -2, -1) == 0).any(-1), what, Defect.SINGULAR)
     a, b = in_lapack_precision(a), xp.broadcast_to(in_lapack_precision(b), shape)
     # Read backwards, a lower triangle is an upper one. BLAS takes no negative strides.
     order = slice(None, None, -1 if lower else 1)
@@ -114,8 +115,7 @@ def _cholesky(xp: Any, a: Array, what: str) -> Array:
         return a
     factor = _factor_or_nan(xp, symmetric_matrices(xp, a, what))
     failed = ~(factor.diagonal(0, -2, -1) > 0).all(-1)
-    cure = "if only rounding makes it so, add a small multiple of st.eye, or work in float64"
-    refuse_matrices(failed, what, "is not positive definite", cure)
+    refuse_matrices(failed, what, Defect.NOT_POSITIVE)
     return factor.astype(a.dtype, copy=False)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
+from shapetape._core.context import in_nested_capture
 from shapetape._core.dispatch import apply, detached
 from shapetape._core.errors import TapeError
-from shapetape._core.origins import History
+from shapetape._core.origins import History, Owed
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array, device_of, parse_device, run_on, transfer
 from shapetape._devices.dtypes import INT64, SUPPORTED, kind_letter, kind_order, parse_dtype
@@ -56,7 +57,8 @@ def copied(operation: str, value: Value) -> Any:
             "or detach() to stop it"
         )
     origin = value._origin
-    if isinstance(value._data, Box) or (operation == "clone" and isinstance(origin, History)):
+    followed = isinstance(value._data, Box) or (in_nested_capture() and not isinstance(origin, Owed))
+    if followed or (operation == "clone" and isinstance(origin, History)):
         return apply(layout.reshape, value._axes, value, shape=value._axes.plain)
     copy = detached(value)
     if origin is not None and origin.source is not None:

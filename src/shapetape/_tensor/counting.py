@@ -10,7 +10,8 @@ import numpy as np
 
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import draw
-from shapetape._core.context import Capture, current_capture
+from shapetape._core.context import Capture, current_capture, in_nested_capture
+from shapetape._core.errors import CaptureError
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import FLOAT64, INT64
 from shapetape._tensor.updates import lasting_zeros, relocate
@@ -27,6 +28,11 @@ class Counter:
 
     def advance(self, device: str) -> None:
         """Add one. The count moves to the `device` of the work that it counts."""
+        if in_nested_capture():
+            raise CaptureError(
+                "a learning-rate schedule cannot step inside a compiled loop or branch, or checkpoint, "
+                "because Python computes its rates before each call; step it outside"
+            )
         if self.count.device != device:
             relocate(self.count, INT64, device)
         self.count.copy_(self.count + 1)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from shapetape._autodiff.batching import BatchLevel
 from shapetape._core import trees
-from shapetape._core.axes import axes_of
+from shapetape._core.axes import Axes, axes_of
+from shapetape._core.contents import draw
+from shapetape._core.context import EAGER, TraceContext, trace_context, within
 from shapetape._core.dispatch import apply, relabel
 from shapetape._core.value import Value
 from shapetape._primitives import layout
@@ -17,15 +21,24 @@ from shapetape._shapes.sizes import differ, merge, within_rank
 from shapetape._transforms.boundary import carrying_tape, output_leaves
 
 
-def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(
+    function: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    randomness: Literal["same", "different"] = "same",
+) -> Callable[..., Any]:
     """`function` applied to each slice along an axis, in one pass, with the results stacked.
 
     `in_axes` is a position, a name or None (not mapped): one for all positional arguments, or nested as they
-    are. `out_axes` places the new axis likewise. Keyword arguments and random draws are shared by the slices.
+    are. `out_axes` places the new axis likewise. Keyword arguments are shared by the slices, and so are
+    random draws, such as dropout's, unless `randomness` is "different".
 
     >>> st.vmap(lambda row, v: row @ v, in_axes=(0, None))(st.ones(2, 3), st.ones(3)).tolist()
     [3.0, 3.0]
     """
+    if randomness not in ("same", "different"):
+        raise ValueError(f'vmap: randomness is "same" or "different", not {randomness!r}')
 
     @functools.wraps(function, updated=())
     def mapped(*arguments: Any, **keywords: Any) -> Any:
@@ -36,7 +49,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             if axis is not None
         }
         size = _common_size(list(batches.values()))
-        with BatchLevel("vmap") as level:
+        with BatchLevel("vmap") as level, within(_drawing(level, size, randomness)):
             examples = [level.follow(batches[i]) if i in batches else leaf for i, leaf in enumerate(leaves)]
             returned = function(*structure.unflatten(examples), **keywords)
         outputs, nesting = output_leaves("vmap", returned)
@@ -45,6 +58,22 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         return nesting.unflatten(_stacked(level, output, size, axis) for output, axis in zip(outputs, axes))
 
     return mapped
+
+
+def _drawing(level: BatchLevel, size: int, randomness: str) -> TraceContext | None:
+    """The trace context for the mapped function."""
+    around = trace_context.get()
+
+    def for_each_slice(sample: Callable[[], np.ndarray], axes: Axes, dtype: np.dtype, device: str) -> Any:
+        batch = axes_of((size, *axes.sizes))
+
+        def sample_all() -> np.ndarray:
+            return np.array([sample() for _ in range(size)], dtype).reshape(batch.plain)
+
+        with within(around):
+            return relabel(level.follow(draw(sample_all, batch, dtype, device)), axes)
+
+    return around if randomness == "same" else (around or EAGER)._replace(draw=for_each_slice)
 
 
 def _axis_of_each(name: str, axes: Any, tree: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Recurrent layers, with PyTorch's gate order. They unroll over the sequence."""
+"""Recurrent layers, with PyTorch's gate order. Each layer and direction is one `scan`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from shapetape._shapes import ShapeError, layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, concat, stack, zeros
 from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real
+from shapetape._transforms.loops import scan
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out, Settings
 from shapetape.nn._dropout import dropout, probability
@@ -105,7 +106,7 @@ class _OneStep(_Gated, Generic[In, Out]):
         return self._CELL.advance(from_input, linear(state[0], self.weight_hh, self.bias_hh), *state)
 
 
-class _Unrolled(_Gated, Generic[In, Out, Settings]):
+class _Layers(_Gated, Generic[In, Out, Settings]):
     weight_ih_l0: Tensor2D[Any, In]
     weight_hh_l0: Tensor2D[Any, Out]
     bias_ih_l0: Tensor1D[Any]
@@ -136,7 +137,7 @@ class _Unrolled(_Gated, Generic[In, Out, Settings]):
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)
 
-    def _unroll(self, x: Any, hx: Any) -> tuple[Any, Any]:
+    def _run(self, x: Any, hx: Any) -> tuple[Any, Any]:
         op = type(self).__name__
         given = self._given_states(op, hx)
         settings = (self.input_size, self.hidden_size, self.num_layers, self.batch_first, self.bidirectional)
@@ -159,30 +160,24 @@ class _Unrolled(_Gated, Generic[In, Out, Settings]):
 
     def _sweep(self, x: Any, state: tuple[Any, ...], suffix: str, time: int, back: bool) -> tuple[Any, Any]:
         weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, name + suffix) for name in _NAMES)
-        order = -1 if back else 1
-        outputs = []
-        for from_input in _time_steps(linear(x, weight_ih, bias_ih), time)[::order]:
+
+        def advance(state: tuple[Any, ...], from_input: Any) -> tuple[tuple[Any, ...], Any]:
             state = self._CELL.advance(from_input, linear(state[0], weight_hh, bias_hh), *state)
-            outputs.append(state[0])
-        # Through `reshape`, the new axis gets back the name that the input gave it.
-        return stack(outputs[::order], axis=time).reshape(*x.shape[:-1], self.hidden_size), state
+            return state, state[0]
+
+        # Time leads before the product, so that each step's slice is in one piece.
+        time_steps = linear(x.transpose(0, 1) if time else x, weight_ih, bias_ih)
+        state, outputs = scan(advance, state, time_steps, reverse=back)
+        return outputs.transpose(0, 1) if time else outputs, state
 
 
-def _time_steps(x: Any, axis: int) -> list[Any]:
-    """The slices along `axis`, by halving. The gradient of each slice of the whole would be as big as it."""
-    length = int(x.shape[axis])
-    if length <= 2:
-        return list(x.unbind(axis))
-    return [step for half in x.chunk(2, axis) for step in _time_steps(half, axis)]
-
-
-class RNN(_Unrolled[In, Out, Settings], Generic[In, Out, Settings]):
+class RNN(_Layers[In, Out, Settings], Generic[In, Out, Settings]):
     """The plain recurrence `tanh(W x + U h + b)`, with the shapes of `GRU`."""
 
     _CELL = _RNN
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        output, (hidden,) = self._unroll(input, hx)
+        output, (hidden,) = self._run(input, hx)
         return output, hidden
 
 
@@ -195,7 +190,7 @@ class GRU(RNN[In, Out, Settings], Generic[In, Out, Settings]):
     _CELL = _GRU
 
 
-class LSTM(_Unrolled[In, Out, Settings], Generic[In, Out, Settings]):
+class LSTM(_Layers[In, Out, Settings], Generic[In, Out, Settings]):
     """Long short-term memory, with the shapes of `GRU`. The state is a pair `(h, c)`.
 
     To carry it into the next training step, `detach()` both.
@@ -210,7 +205,7 @@ class LSTM(_Unrolled[In, Out, Settings], Generic[In, Out, Settings]):
     def forward(
         self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        return self._unroll(input, hx)
+        return self._run(input, hx)
 
 
 class GRUCell(_OneStep[In, Out], Generic[In, Out]):

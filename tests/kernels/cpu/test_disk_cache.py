@@ -13,7 +13,8 @@ import pytest
 from shapetape._kernels.cpu.code import emitted
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.runtime import disk_cache, engine
-from shapetape._kernels.cpu.runtime.program import Launch, Place, Program
+from shapetape._kernels.cpu.runtime.commands import Launch, Place
+from shapetape._kernels.cpu.runtime.program import Program
 from shapetape._kernels.cpu.runtime.thread_pool import thread_pool
 from shapetape._kernels.cpu.target import host_target
 

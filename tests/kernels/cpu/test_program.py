@@ -17,9 +17,10 @@ import pytest
 
 from shapetape._kernels.cpu.code import emitted
 from shapetape._kernels.cpu.kernel import Kernel, Stage
+from shapetape._kernels.cpu.runtime.commands import Launch, Place
 from shapetape._kernels.cpu.runtime.engine import object_code
 from shapetape._kernels.cpu.runtime.executor import executor
-from shapetape._kernels.cpu.runtime.program import KernelFault, Launch, Place, Program, program_of
+from shapetape._kernels.cpu.runtime.program import KernelFault, Program, program_of
 from shapetape._kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from shapetape._kernels.cpu.target import NEON, host_target
 

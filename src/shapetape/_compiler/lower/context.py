@@ -8,8 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from shapetape._compiler.lower.operations import ArrayCall, Call, Constant, Counting, Loop, Lowered, compacted
+from shapetape._compiler.lower.operations import (
+    ArrayCall,
+    Call,
+    Constant,
+    Counting,
+    Loop,
+    Lowered,
+    Nested,
+    Plan,
+    compacted,
+)
 from shapetape._devices import run_on
+from shapetape._graph.graph import Graph
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import input_
 from shapetape._kernels.specs.view import Buffer, Shape, View, dense_strides
@@ -45,12 +56,14 @@ def _borders(whole: View, before: Shape, after: Shape) -> Iterator[View]:
 class LoweringContext:
     """The `Planner` that rules see. `kinds` are the classes of kernel spec that the back end runs."""
 
-    def __init__(self, device: str, kinds: Collection[type]) -> None:
+    def __init__(
+        self, device: str, kinds: Collection[type], plan_body: Callable[[Graph], Plan] | None = None
+    ) -> None:
         self.lowered = Lowered()
         self.device = device
         # What explain() calls the operations that are added next.
         self.label = ""
-        self._kinds = kinds
+        self._kinds, self._plan_body = kinds, plan_body
         self._last_effect: int | None = None
         self._copies: dict[Hashable, View] = {}
         self._kernels: dict[Hashable, Sequence[View]] = {}
@@ -92,7 +105,7 @@ class LoweringContext:
         self, describe: Callable[..., Hashable], reads: Sequence[View], writes: Sequence[View]
     ) -> Sequence[View]:
         spec = describe(*(access_of(view, slot) for slot, view in enumerate((*reads, *writes))))
-        self._require(spec)
+        self.require(type(spec))
         key = (spec, *reads)
         if key not in self._kernels:
             self.call(describe, reads, writes)
@@ -103,12 +116,12 @@ class LoweringContext:
         self, describe: Callable[..., Hashable], reads: Sequence[View], result: View
     ) -> None:
         plain = Epilogue((), (Store(access_of(result, len(reads)), input_(0, result.dtype)),))
-        self._require(describe(*(access_of(view, slot) for slot, view in enumerate(reads)), plain))
+        self.require(type(describe(*(access_of(view, slot) for slot, view in enumerate(reads)), plain)))
         self.call(describe, reads).result = result
 
     def call(
         self,
-        describe: Callable[..., Hashable] | ArrayCall,
+        describe: Callable[..., Hashable] | ArrayCall | Nested,
         reads: Sequence[View],
         writes: Sequence[View] = (),
         has_effect: bool = False,
@@ -169,6 +182,13 @@ class LoweringContext:
             self.copy(View(buffer, (buffer.size,), (1,)), self._copies[buffer])
         return replace(view, buffer=self._copies[buffer].buffer)
 
-    def _require(self, spec: Hashable) -> None:
-        if type(spec) not in self._kinds:
+    def plan_body(self, body: Graph) -> Plan:
+        """The plan of a nested graph, on row-major arrays of its own."""
+        self.require(Nested)
+        assert self._plan_body is not None
+        return self._plan_body(body)
+
+    def require(self, kind: type) -> None:
+        """Raise `Unsupported` unless the back end runs this class of kernel spec."""
+        if kind not in self._kinds:
             raise Unsupported

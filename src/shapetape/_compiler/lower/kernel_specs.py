@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from shapetape._compiler.lower.context import access_of
 from shapetape._compiler.lower.groups import Group
-from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, compacted
+from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, Nested, Place, compacted
 from shapetape._devices.dtypes import INT32, INT64
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.access import Access, Epilogue, Store
@@ -27,13 +27,6 @@ from shapetape._kernels.specs.nest_analysis import in_order
 from shapetape._kernels.specs.view import Buffer, Shape, View
 
 
-class Place(NamedTuple):
-    """`offset` bytes into one of the arrays of a run."""
-
-    array: int
-    offset: int
-
-
 def describe(
     group: Group, stored: Collection[Buffer], locate: Callable[[View], Place]
 ) -> tuple[Hashable, list[Place]]:
@@ -42,7 +35,7 @@ def describe(
     if call is None:
         writer = _Writer(stored, locate, [])
         return writer.nest(group.loops, group.row_axes), writer.places
-    assert not isinstance(call.describe, ArrayCall)
+    assert not isinstance(call.describe, (ArrayCall, Nested))
     views = [*call.reads, *call.writes]
     accesses = [access_of(view, slot) for slot, view in enumerate(views)]
     writer = _Writer(stored, locate, list(map(locate, views)))

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from shapetape._compiler.lower.context import LoweringContext, Unsupported
-from shapetape._compiler.lower.operations import ArrayCall, Constant, Lowered
+from shapetape._compiler.lower.operations import ArrayCall, Constant, Lowered, Nested, Plan
 from shapetape._compiler.lower.rules import LOWERINGS, elementwise
+from shapetape._graph.control.primitives import Control
 from shapetape._graph.graph import Graph, Node
 from shapetape._kernels.specs.view import Buffer, Shape, View, dense_strides
 from shapetape._primitives.several import pick
 
 
 def lower(
-    graph: Graph, device: str, kinds: Collection[type], strides: Sequence[Shape] | None = None
+    graph: Graph,
+    device: str,
+    kinds: Collection[type],
+    strides: Sequence[Shape] | None,
+    plan_body: Callable[[Graph], Plan],
 ) -> Lowered:
     """The operations of `graph`, for a back end that runs these kinds of kernel spec.
 
     Given the `strides` of the inputs, the outputs also stay in whatever order they come.
     """
-    context = LoweringContext(device, kinds)
+    context = LoweringContext(device, kinds, plan_body)
     views: dict[Node, Any] = {
         node: context.allocate(node.shape, node.dtype) for node in (*graph.inputs, *graph.draws)
     }
@@ -66,6 +71,8 @@ def _strided(node: Node, strides: Shape) -> View:
 
 def has_native_rule(device: str, kinds: Collection[type], node: Node) -> bool:
     """Whether the primitive's lowering rule accepts this node, as a dry run tells."""
+    if isinstance(node.primitive, Control):
+        return Nested in kinds
     if node.primitive not in LOWERINGS or any(0 in x.shape for x in (node, *node.sources)):
         return False
     context = LoweringContext(device, kinds)

@@ -64,6 +64,38 @@ class Loop(NamedTuple):
         return self._replace(target=change(self.target), reads=tuple(map(change, self.reads)))
 
 
+class Place(NamedTuple):
+    """`offset` bytes into one of the arrays of a run."""
+
+    array: int
+    offset: int
+
+
+class Step(NamedTuple):
+    """A kernel spec, and the place of each of its slots.
+
+    For an `ArrayCall`, `views` says how to see each place as an array: the reads, and then the results.
+    """
+
+    label: str
+    spec: Hashable
+    places: Sequence[Place]
+    views: Sequence[View] = ()
+
+
+@dataclass
+class Plan:
+    """Steps to run in order, on these row-major arrays: the graph's inputs, its draws, new arrays for its
+    outputs, an arena of `arena_bytes` aligned to 64, and the `constants`. Updates overwrite their inputs.
+    """
+
+    steps: list[Step]
+    arena_bytes: int
+    constants: list[Array]
+    # Row-major, unless the plan was given the strides of its inputs.
+    output_strides: list[Shape]
+
+
 class ArrayCall(NamedTuple):
     """Describes a primitive that runs through its array kernel. Operands that are None are the reads."""
 
@@ -72,13 +104,25 @@ class ArrayCall(NamedTuple):
     params: Mapping[str, Any]
 
 
+class Nested(NamedTuple):
+    """Describes a loop or a branch. The places in the steps of its `bodies` count from its own slots.
+
+    With two bodies, the byte in slot 0 picks one. With one, that runs so many `rounds`, each slot moving on
+    by its stride in bytes; or, if `rounds` is None, for as long as the byte in slot 0 is not zero.
+    """
+
+    bodies: tuple[tuple[Step, ...], ...]
+    strides: tuple[int, ...]
+    rounds: int | None
+
+
 @dataclass(eq=False)
 class Call:
     """A kernel that is no loop nest. With a `result` it takes an epilogue, and has no other writes."""
 
     number: int
     label: str
-    describe: Callable[..., Hashable] | ArrayCall
+    describe: Callable[..., Hashable] | ArrayCall | Nested
     reads: Sequence[View]
     writes: Sequence[View] = ()
     result: View | None = None

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
 
 from shapetape._compiler.lower.fusion import fused_groups
 from shapetape._compiler.lower.groups import Group
-from shapetape._compiler.lower.kernel_specs import Place, describe
+from shapetape._compiler.lower.kernel_specs import describe
 from shapetape._compiler.lower.lowering import has_native_rule, lower
 from shapetape._compiler.lower.memory_plan import arrange, stored_buffers
-from shapetape._compiler.lower.operations import ArrayCall, Constant
+from shapetape._compiler.lower.operations import ArrayCall, Constant, Nested, Place, Plan, Step
 from shapetape._compiler.lower.recompute import recompute_cheap_values
 from shapetape._compiler.lower.schedule import schedule
 from shapetape._compiler.passes.microbatches import in_microbatches
+from shapetape._compiler.passes.pruning import pruned
 from shapetape._compiler.passes.simplify import simplified
 from shapetape._devices import CPU, Array
 from shapetape._graph.graph import Graph
@@ -24,39 +23,14 @@ from shapetape._kernels.cpu.target import current_target
 from shapetape._kernels.specs.view import Buffer, Shape, View
 
 
-class Step(NamedTuple):
-    """A kernel spec, and the place of each of its slots.
-
-    For an `ArrayCall`, `views` says how to see each place as an array: the reads, and then the results.
-    """
-
-    label: str
-    spec: Hashable
-    places: Sequence[Place]
-    views: Sequence[View] = ()
-
-
-@dataclass
-class Plan:
-    """Steps to run in order, on these row-major arrays: the graph's inputs, its draws, new arrays for its
-    outputs, an arena of `arena_bytes` aligned to 64, and the `constants`. Updates overwrite their inputs.
-    """
-
-    steps: list[Step]
-    arena_bytes: int
-    constants: list[Array]
-    # Row-major, unless the plan was given the strides of its inputs.
-    output_strides: list[Shape]
-
-
 def plan_for(
     graph: Graph, device: str, kinds: Collection[type], strides: Sequence[Shape] | None = None
 ) -> Plan:
     """Plan `graph` for a back end that runs `LoopNest`, `IndexCheck` and these other kernel specs."""
-    graph = simplified(graph, functools.partial(has_native_rule, device, kinds))
+    graph = simplified(pruned(graph), functools.partial(has_native_rule, device, kinds))
     if device == CPU and strides is None:
         graph = in_microbatches(graph, current_target().threads)
-    lowered = lower(graph, device, kinds, strides)
+    lowered = lower(graph, device, kinds, strides, lambda body: plan_for(body, device, kinds))
     groups = fused_groups(lowered)
     recompute_cheap_values(groups, lowered)
     groups, replaces = schedule(groups, lowered)
@@ -86,6 +60,8 @@ def _step(group: Group, stored: Collection[Buffer], locate: Callable[[View], Pla
     if call and isinstance(call.describe, ArrayCall):
         views = [*call.reads, *call.writes]
         return Step(f"{call.label} (array kernel)", call.describe, list(map(locate, views)), views)
+    if call and isinstance(call.describe, Nested):
+        return Step(call.label, call.describe, list(map(locate, (*call.reads, *call.writes))))
     names = collections.Counter([call.label] if call else [])
     names.update(loop.label for loop in group.loops if loop.kind != "result")
     shape = group.shape if group.loops else (*group.writes(), *group.reads())[0].shape

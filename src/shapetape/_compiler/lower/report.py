@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from shapetape._compiler.lower.plan import Plan
+from shapetape._compiler.lower.operations import Nested, Plan, Step
 
 _LABEL_WIDTH = 100
 
@@ -23,7 +23,15 @@ def report(plan: Plan, seconds: Sequence[float], workspace_bytes: int) -> str:
     for step, time in zip(plan.steps, seconds):
         timing = "not timed" if math.isnan(time) else f"{time * 1e6:,.1f} µs {time / (total or 1):4.0%}"
         lines.append(f"  {timing:>18}  {textwrap.shorten(step.label, _LABEL_WIDTH, placeholder=' …')}")
+        lines += _inside(step, 1)
     return "\n".join(lines)
+
+
+def _inside(step: Step, depth: int) -> Iterator[str]:
+    """A line for each kernel of a loop or a branch."""
+    for inner in (x for body in step.spec.bodies for x in body) if isinstance(step.spec, Nested) else ():
+        yield f"  {'':>18}  {'  ' * depth}{textwrap.shorten(inner.label, _LABEL_WIDTH, placeholder=' …')}"
+        yield from _inside(inner, depth + 1)
 
 
 def _size(count: int) -> str:

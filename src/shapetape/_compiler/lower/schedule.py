@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from shapetape._compiler.lower.fusion import order
 from shapetape._compiler.lower.groups import Group
-from shapetape._compiler.lower.operations import ArrayCall, Loop, Lowered
+from shapetape._compiler.lower.operations import ArrayCall, Loop, Lowered, Nested
 from shapetape._kernels.specs.expression import input_
 from shapetape._kernels.specs.view import Buffer, View
 
@@ -25,8 +25,12 @@ def schedule(groups: Sequence[Group], lowered: Lowered) -> tuple[list[Group], di
             readers[view.buffer].add(group)
         for view in group.writes():
             writers[view.buffer].append(group)
-    # Whatever can raise. That includes every array kernel, as Ctrl-C can strike whenever Python runs.
-    effects = {x for x in groups if x.call and (x.call.has_effect or isinstance(x.call.describe, ArrayCall))}
+    # Whatever can raise. That includes array kernels and loops, in which Ctrl-C can strike.
+    effects = {
+        x
+        for x in groups
+        if x.call and (x.call.has_effect or isinstance(x.call.describe, (ArrayCall, Nested)))
+    }
     replaces: dict[Buffer, Buffer] = {}
     copies = []
     for position, new in lowered.updates.items():

@@ -8,12 +8,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from shapetape._compiler.passes.bodies import inlined, tidied
 from shapetape._compiler.passes.rewrites import REWRITES, uniform_value
 from shapetape._core.context import Capture, tracing
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
+from shapetape._graph.control.primitives import Control
 from shapetape._graph.graph import Graph, Node, applied, constant
 from shapetape._primitives import indexing, layout
+from shapetape._primitives.several import Bundle, pick
 
 VIEWS = frozenset((layout.reshape, layout.permute, layout.broadcast, layout.slice_))
 # A larger constant would cost more to keep and load than to compute where it is used.
@@ -49,15 +52,19 @@ class _Simplifier:
     def constant(self, array: Array) -> Node:
         if array.size == 1:
             node = constant(array)
-            params = {"shape": node.shape, "dtype": node.dtype, "value": array.item(), "device": node.device}
-            return self.apply(layout.full, (), params)
+            return self._filled(node, array.item())
         if id(array) not in self._known:
             self._known[id(array)] = constant(array)
             self._static.add(self._known[id(array)])
         return self._known[id(array)]
 
-    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Node:
+    def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Any:
+        if primitive is pick and type(operands[0]) is Bundle:
+            result = operands[0][params["index"]]
+            return result if type(result) is Node else self.constant(result)
         operands = [x if type(x) is Node or type(x) in NUMBERS else self.constant(x) for x in operands]
+        if isinstance(primitive, Control):
+            return self._control(applied(primitive, operands, params))
         if primitive.is_effect(params) and primitive is not indexing.check_index:
             self.effects.append(applied(primitive, operands, params))
             return self.effects[-1]
@@ -65,6 +72,14 @@ class _Simplifier:
         if key not in self._known:
             self._known[key] = self._simplify(applied(primitive, operands, params))
         return self._known[key]
+
+    def _control(self, node: Node) -> Node | Bundle:
+        if (results := inlined(node, self._is_native(node))) is not None:
+            return Bundle(results)
+        node = tidied(node, lambda body: simplified(body, self._is_native))
+        if any(body.effects for body in node.params["bodies"]):
+            self.effects.append(node)
+        return node
 
     def _simplify(self, node: Node) -> Node:
         primitive = node.primitive
@@ -99,8 +114,11 @@ class _Simplifier:
             operands = [np.full((), values[x], x.dtype) if type(x) is Node else x for x in node.operands]
             with tracing(None, ()):
                 value = node.primitive.run(operands, node.params).item()
-        params = {"shape": node.shape, "dtype": node.dtype, "value": value, "device": node.device}
-        return self.apply(layout.full, (), params)
+        return self._filled(node, value)
+
+    def _filled(self, like: Node, value: Any) -> Node:
+        filled: Node = layout.full_like(like, value)
+        return filled
 
 
 def _evaluate(node: Operand) -> Operand:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shapetape._compiler.lower.operations import ArrayCall
-from shapetape._compiler.lower.plan import Step, plan_for
+from shapetape._compiler.lower.operations import Nested
+from shapetape._compiler.lower.plan import plan_for
 from shapetape._compiler.lower.report import report
 from shapetape._compiler.runtime.pool import Demand, writable
+from shapetape._compiler.runtime.segments import Segments
 from shapetape._core.references import COUNTS_ARE_EXACT
 from shapetape._devices import CPU
 from shapetape._graph.graph import Graph
-from shapetape._kernels.cpu.ops.catalogue import KERNELS, code_for
+from shapetape._kernels.cpu.ops.catalogue import KERNELS
 from shapetape._kernels.cpu.runtime.array_check import array_check
-from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Launch, Place, Program
-from shapetape._kernels.cpu.target import current_target
-from shapetape._kernels.specs.index_check import IndexCheck
+from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Program
 from shapetape._kernels.specs.view import Shape
-from shapetape._primitives.indexing import index_error
 
+_KINDS = frozenset((*KERNELS, Nested))
 _TIMED_RUNS = 5
 
 
@@ -35,7 +32,7 @@ class CpuRunner:
     def __init__(
         self, graph: Graph, strides: Sequence[Shape] | None = None, demand: Demand | None = None
     ) -> None:
-        self.plan = plan = plan_for(graph, CPU, KERNELS, strides)
+        self.plan = plan = plan_for(graph, CPU, _KINDS, strides)
         self._accepts = array_check([(node.shape, node.dtype) for node in graph.inputs], graph.updates)
         if graph.updates and not COUNTS_ARE_EXACT:
             self._accepts = lambda arrays: False
@@ -47,12 +44,7 @@ class CpuRunner:
         ]
         self._arena = demand.arena(plan.arena_bytes)
         self._constants = list(map(self.readable, plan.constants))
-        self._segments: list[tuple[Program | _ArrayStep, list[Step]]] = []
-        for on_arrays, run in itertools.groupby(plan.steps, lambda step: type(step.spec) is ArrayCall):
-            steps = list(run)
-            self._segments += (
-                [(_ArrayStep(x), [x]) for x in steps] if on_arrays else [(_program(steps), steps)]
-            )
+        self._segments = Segments(plan.steps)
 
     def run(self, arrays: Arrays, prepared: bool = False) -> Sequence[np.ndarray] | None:
         if not prepared and not self._accepts(arrays):
@@ -61,16 +53,12 @@ class CpuRunner:
             arrays += tuple([_drawn(sample(), node.shape, node.dtype) for node, sample in self._draws])
         outputs = list(map(operator.call, self._outputs))
         arrays = (*arrays, *outputs, self._arena(), *self._constants)
-        for segment, steps in self._segments:
-            try:
-                segment(arrays)
-            except KernelFault as fault:
-                raise _error(fault, steps[fault.launch]) from None
+        self._segments(arrays)
         return outputs
 
     def bound(self, arrays: Arrays) -> Callable[[], object]:
         """`run` as `Program.bound`, for one native program that only updates its prepared arguments."""
-        ((program, _),) = self._segments
+        ((program, _),) = self._segments.parts
         assert isinstance(program, Program) and not (self._draws or self._outputs)
         # Many such calls wait at once, and would each hold a block of the pool for nothing.
         arena = self._arena() if self.plan.arena_bytes else arrays[0]
@@ -86,10 +74,10 @@ class CpuRunner:
         # Ones, since drawing would advance the user's generators.
         draws = [np.ones(node.shape, node.dtype) for node, _ in self._draws]
         arrays = (*arrays, *draws, *map(operator.call, self._outputs), self._arena(), *self._constants)
-        programs = [segment for segment, _ in self._segments if isinstance(segment, Program)]
+        programs = [segment for segment, _ in self._segments.parts if isinstance(segment, Program)]
         try:
             runs = [
-                [t for segment, _ in self._segments for t in segment.timed(arrays)]
+                [t for segment, _ in self._segments.parts for t in segment.timed(arrays)]
                 for _ in range(_TIMED_RUNS)
             ]
         except KernelFault:
@@ -98,52 +86,5 @@ class CpuRunner:
         return report(self.plan, list(map(min, zip(*runs))), workspace)
 
 
-def _program(steps: Sequence[Step]) -> Program:
-    target = current_target()
-    specs = dict.fromkeys(step.spec for step in steps)
-    kernels = {spec: code_for(spec, target) for spec in specs}
-    return Program([Launch(kernels[x.spec], tuple(Place(*place) for place in x.places)) for x in steps])
-
-
 def _drawn(sample: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.asarray(sample, dtype, order="C").reshape(shape)
-
-
-def _error(fault: KernelFault, step: Step) -> Exception:
-    check = step.spec
-    return index_error(check.what, fault.detail, check.size) if isinstance(check, IndexCheck) else fault
-
-
-class _ArrayStep:
-    """Runs a primitive's NumPy kernel on views of the plan's memory."""
-
-    def __init__(self, step: Step) -> None:
-        assert isinstance(step.spec, ArrayCall)
-        self._call = step.spec
-        self._views = [
-            (view.shape, view.dtype, place, tuple(stride * view.dtype.itemsize for stride in view.strides))
-            for view, place in zip(step.views, step.places)
-        ]
-
-    def __call__(self, arrays: Arrays) -> None:
-        views = (
-            np.ndarray(shape, dtype, arrays[array], offset, strides)
-            if 0 not in shape
-            else np.empty(shape, dtype)
-            for shape, dtype, (array, offset), strides in self._views
-        )
-        primitive, operands, params = self._call
-        computed = primitive.run_on_host([next(views) if x is None else x for x in operands], params)
-        for place, result in zip(views, computed if primitive.multiple else [computed]):
-            place[...] = result
-
-    def timed(self, arrays: Arrays) -> list[float]:
-        """The seconds that it takes. One with an effect, such as talking to other processes, is left out."""
-        if self._call.primitive.is_effect(self._call.params):
-            return [float("nan")]
-        start = time.perf_counter()
-        try:
-            self(arrays)
-        except (ArithmeticError, ValueError):
-            return [float("nan")]  # It refuses the stand-in data, as a solver does a matrix of zeros.
-        return [time.perf_counter() - start]

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._compiler.lower.operations import ArrayCall
-from shapetape._compiler.lower.plan import Step, plan_for
+from shapetape._compiler.lower.operations import ArrayCall, Step
+from shapetape._compiler.lower.plan import plan_for
 from shapetape._compiler.lower.report import report
 from shapetape._core.references import unshared
 from shapetape._devices import Array, copy_of, namespace, run_on, transfer

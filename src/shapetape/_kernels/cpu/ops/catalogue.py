@@ -16,6 +16,7 @@ from shapetape._kernels.cpu.ops.nest import nest_kernel
 from shapetape._kernels.cpu.ops.outer_sizes import OUTER_SIZES, Outer
 from shapetape._kernels.cpu.ops.pooling import max_pool_kernel, unpick_kernel
 from shapetape._kernels.cpu.ops.product import product_kernel
+from shapetape._kernels.cpu.ops.small_matrices import small_matrices_kernel
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import Size, lift
 from shapetape._kernels.specs.attention import Attention, AttentionGradients
@@ -24,6 +25,7 @@ from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.nest import LoopNest
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
+from shapetape._kernels.specs.small_matrices import SmallMatrices
 from shapetape._kernels.templates import Templates, mapped
 
 KERNELS: dict[type, Callable[[Any, Target], Kernel]] = {
@@ -36,6 +38,7 @@ KERNELS: dict[type, Callable[[Any, Target], Kernel]] = {
     Correlation: correlation_kernel,
     MaxPool: max_pool_kernel,
     Unpick: unpick_kernel,
+    SmallMatrices: small_matrices_kernel,
 }
 
 # Stands for an argument in the spec that a family shares.

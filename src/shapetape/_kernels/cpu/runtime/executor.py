@@ -76,6 +76,34 @@ class Command(IntEnum):
     SIZE = 3
 
 
+class Jump(IntEnum):
+    """A command without a function. It sets `BASE` to `SOURCE` plus `OFFSET`, and tests the new value.
+
+    If the test holds, the program goes on at the command that has this `NUMBER` and starts at this `WORD`.
+    """
+
+    BASE = 1
+    SOURCE = 2
+    OFFSET = 3
+    TEST = 4
+    NUMBER = 5
+    WORD = 6
+    SIZE = 7
+
+
+class Test(IntEnum):
+    """Of a value, or of the byte that it points to. The low bit says whether that is to be zero."""
+
+    NOT_ZERO = 0
+    ZERO = 1
+    BYTE_NOT_ZERO = 2
+    BYTE_ZERO = 3
+    NEVER = -1
+
+
+# A loop that may never end lets Python handle signals such as Ctrl-C this often.
+_SIGNALS_NS, _TESTS_PER_CLOCK_READING = 100_000_000, 32
+
 # A waiting thread spins, and then sleeps. The caller waits only for tasks in progress: if their thread has
 # lost its processor, the caller's sleep lets the system move it there. A worker stays awake for longer,
 # across the Python code between two steps, but offers its processor to others meanwhile.
@@ -248,12 +276,16 @@ def _run(b: Builder, states: Pointer) -> None:
     """Run a program on a Python tuple of arrays. If `times` is not null, it gets the clock around each step.
 
     Returns zero; or one more than the number of the step that failed; or, if item `i` is no array, `-1 - i`.
+    It is also negative if a signal handler has raised.
     """
     with _function(b, "run", 5) as (header_address, arrays, workspace, threads, times):
         header, job, clock = _words(header_address), _words(workspace), b.stack("int64", 2)
         bases = _words(workspace + (header + Header.BASES).load())
         result, number = b.variable(b.index(0)), b.variable(b.index(0))
         steps, step = (header + Header.STEPS).load(), b.variable(header_address + Header.SIZE * 8)
+        signals = b.stack("int64", 2)
+        for word in range(2):
+            (signals + word).store(b.index(0))
 
         def note_time() -> None:
             with b.when(times.differs(0)):
@@ -281,10 +313,45 @@ def _run(b: Builder, states: Pointer) -> None:
 
             with b.when(unfinished()):
                 for _ in b.do_while(unfinished):
-                    step.value += _run_step(b, states, _words(step.value), bases, workspace, threads) * 8
-                    number.value += 1
-                    result.value = b.select((job + Job.FAULT_CODE).load().equals(0), 0, number.value)
+                    command = _words(step.value)
+                    for is_stage in b.branches((command + Command.FUNCTION).load().differs(0)):
+                        number.value += 1
+                        if is_stage:
+                            step.value += _run_step(b, states, command, bases, workspace, threads) * 8
+                            result.value = b.select((job + Job.FAULT_CODE).load().equals(0), 0, number.value)
+                            continue
+                        step.value += Jump.SIZE * 8
+                        with b.when(_jumps(b, command, bases)):
+                            number.value = (command + Jump.NUMBER).load()
+                            step.value = header_address + ((command + Jump.WORD).load() + Header.SIZE) * 8
+                            with b.when((command + Jump.TEST).load().equals(int(Test.BYTE_NOT_ZERO))):
+                                result.value = _interrupted(b, signals, clock)
         b.leave(result.value)
+
+
+def _jumps(b: Builder, command: Pointer, bases: Pointer) -> Register:
+    """Carry out a `Jump`, and say whether its test holds."""
+    test = (command + Jump.TEST).load()
+    value = b.variable((bases + (command + Jump.SOURCE).load()).load() + (command + Jump.OFFSET).load())
+    (bases + (command + Jump.BASE).load()).store(value.value)
+    with b.when(test >= int(Test.BYTE_NOT_ZERO)):
+        value.value = b.index(_words(value.value).viewed_as("uint8").load())
+    return (test >= 0) & b.index(value.value.equals(0)).equals(test & 1)
+
+
+def _interrupted(b: Builder, signals: Pointer, clock: Pointer) -> Register:
+    """Not zero if a signal handler has raised. `signals` counts these calls, and notes when handlers ran."""
+    outcome, calls = b.variable(b.index(0)), signals.load() + 1
+    signals.store(calls)
+    with b.when((calls % _TESTS_PER_CLOCK_READING).equals(0)):
+        now, last = os_threads.nanoseconds(b, clock), (signals + 1).load()
+        with b.when(last.equals(0) | (now - last > _SIGNALS_NS)):
+            (signals + 1).store(now)
+            with b.when(last.differs(0)):
+                state = b.call("PyGILState_Ensure", "int32")
+                outcome.value = b.index(b.call("PyErr_CheckSignals", "int32"))
+                b.call_void("PyGILState_Release", state)
+    return outcome.value
 
 
 def _run_step(
@@ -317,4 +384,6 @@ def _enter(b: Builder, _: Pointer) -> None:
         thread_state = b.call("PyEval_SaveThread", "int64")
         outcome = _call(b, "run", *numbers)
         b.call_void("PyEval_RestoreThread", thread_state)
+        with b.when(outcome < 0), b.when(b.call("PyErr_Occurred", "int64").differs(0)):
+            b.leave(b.index(0))
         b.leave(b.call("PyLong_FromLongLong", "int64", outcome))

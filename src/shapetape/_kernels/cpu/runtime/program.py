@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shapetape._kernels.cpu.code import KernelCode
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, round_up
-from shapetape._kernels.cpu.llvm.routine import Routine
+from shapetape._kernels.cpu.runtime.commands import Commands, Item, Launch, Place, While, loop_bases, walk
 from shapetape._kernels.cpu.runtime.engine import load
 from shapetape._kernels.cpu.runtime.executor import Job
 from shapetape._kernels.cpu.runtime.thread_pool import ThreadPool, thread_pool
@@ -24,26 +24,13 @@ Arrays = tuple[np.ndarray[Any, Any], ...]
 _KEPT_WORKSPACE_BYTES = 64 << 20
 # Hardware prefetchers run ahead within a page, so threads' scratch areas share none.
 _PAGE = 4096
-# The bases of arguments that lie in none of the call's arrays. A plain number is an offset from zero.
-_WORKSPACE_BASE, _ZERO_BASE = 0, -1
-
-
-class Place(NamedTuple):
-    """A buffer that starts `offset` bytes after the first element of one of the call's arrays."""
-
-    array: int
-    offset: int = 0
-
-
-class Launch(NamedTuple):
-    """A kernel, and where each of its buffers is."""
-
-    kernel: KernelCode
-    places: tuple[Place, ...]
 
 
 class KernelFault(Exception):
-    """A kernel refused its data, with `Builder.fail_if`. No later stage has run."""
+    """A kernel refused its data, with `Builder.fail_if`. No later stage has run.
+
+    `launch` counts the launches inside loops and branches too.
+    """
 
     def __init__(self, launch: int, code: int, detail: int):
         super().__init__(launch, code, detail)
@@ -80,42 +67,32 @@ _per_thread = _PerThread()
 
 
 class Program:
-    """Compiles its launches, and runs them in order when called with the arrays that they refer to.
+    """Compiles its items, and runs them in order when called with the arrays that they refer to.
 
     The kernels trust each array to have the dtype and the extent that they were made for. A program holds
     no data, so several threads may call it at once. Its machine code is freed with its last user.
     """
 
-    def __init__(self, launches: Sequence[Launch]):
-        kernels = list({id(launch.kernel): launch.kernel for launch in launches}.values())
+    def __init__(self, items: Sequence[Item]):
+        kernels = list({id(x.kernel): x.kernel for x in walk(items) if isinstance(x, Launch)}.values())
         self._routines = {routine for kernel in kernels for routine in kernel.routines}
         self._pool = _loaded(kernels)
-        self._launch_of_step = [n for n, launch in enumerate(launches) for _ in launch.kernel.stages]
-        self._launches = len(launches)
-        self._arrays = 1 + max((place.array for launch in launches for place in launch.places), default=-1)
+        self._items = len(items)
+        self._arrays = 1 + max((place.array for item in items for place in item.places), default=-1)
+        # Such a program lets signal handlers run, and one of those may call another program.
+        self._may_not_end = any(isinstance(item, While) for item in walk(items))
         stages = [(kernel, stage) for kernel in kernels for stage in kernel.stages]
         self._threads = max((min(k.target.threads, s.tasks) for k, s in stages), default=1)
         arguments = max((k.buffers + len(k.temporary_bytes) + len(s.arguments) for k, s in stages), default=0)
         bases = (Job.ARGUMENTS + arguments + 1) * 8
-        first_free = end = round_up(bases + (1 + self._arrays) * 8, CACHE_LINE)
-        steps: list[int] = []
-        for kernel, places in launches:
-            if len(places) != kernel.buffers:
-                raise ValueError(f"a kernel of {kernel.buffers} buffers was given {len(places)} places")
-            pointers, free = [word for array, offset in places for word in (array + 1, offset)], first_free
-            for size in kernel.temporary_bytes:
-                pointers += _WORKSPACE_BASE, free
-                free += size
-            end = max(end, free)
-            for routine, tasks, numbers, _ in kernel.stages:
-                steps += routine.addresses[0], tasks, len(pointers) // 2 + len(numbers), *pointers
-                for number in numbers:
-                    steps += _ZERO_BASE, number.addresses[0] if type(number) is Routine else number  # type: ignore[arg-type]
-        scratch = round_up(end, _PAGE)
+        first_free = round_up(bases + (1 + self._arrays + loop_bases(items)) * 8, CACHE_LINE)
+        commands = Commands(items, self._arrays, first_free)
+        self._item_of_step, self._launch_of_step = commands.item_of, commands.launch_of
+        scratch = round_up(commands.end, _PAGE)
         scratch_bytes = round_up(max((stage.scratch_bytes for _, stage in stages), default=0), _PAGE)
         self.workspace_bytes = scratch + self._threads * scratch_bytes
         header = [len(self._launch_of_step), self._arrays, bases, scratch, scratch_bytes]
-        self._commands = np.array(header + steps, np.int64)
+        self._commands = np.array(header + commands.words, np.int64)
         self._commands_address: int = self._commands.ctypes.data
 
     def __call__(self, arrays: Arrays, times: int = 0) -> None:
@@ -145,7 +122,9 @@ class Program:
         if type(arrays) is not tuple or len(arrays) < self._arrays:
             raise TypeError(f"the program takes a tuple of {self._arrays} arrays")
         workspace, threads = _per_thread.workspace, self._threads
-        if workspace.size < self.workspace_bytes:
+        if self._may_not_end:
+            workspace = _Workspace(self.workspace_bytes)
+        elif workspace.size < self.workspace_bytes:
             workspace = _Workspace(self.workspace_bytes)
             if workspace.size <= _KEPT_WORKSPACE_BYTES:
                 _per_thread.workspace = workspace
@@ -156,12 +135,16 @@ class Program:
         return workspace, threads
 
     def timed(self, arrays: Arrays) -> list[float]:
-        """Run the program, and return the seconds that each launch took."""
+        """Run the program, and return the seconds that each item took."""
         clock = np.zeros(len(self._launch_of_step) + 1, np.int64)
         self(arrays, clock.ctypes.data)
-        seconds = [0.0] * self._launches
-        for launch, nanoseconds in zip(self._launch_of_step, np.diff(clock).tolist()):
-            seconds[launch] += nanoseconds / 1e9
+        seconds = [0.0] * self._items
+        # Only an item's first command runs exactly once.
+        starts = [
+            n for n, item in enumerate(self._item_of_step) if not n or item != self._item_of_step[n - 1]
+        ]
+        for start, nanoseconds in zip(starts, np.diff(clock[[*starts, -1]]).tolist()):
+            seconds[self._item_of_step[start]] = nanoseconds / 1e9
         return seconds
 
 

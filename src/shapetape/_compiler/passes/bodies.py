@@ -1,0 +1,78 @@
+"""Simplifying nested graphs: uniform operands move in, and a scan's fixed work moves out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shapetape._compiler.passes.rewrites import uniform_value
+from shapetape._core.primitive import Operand
+from shapetape._graph.control import primitives
+from shapetape._graph.control.dependencies import chosen, downstream, recounted
+from shapetape._graph.graph import Graph, Node, applied, needed_by, reapplied, subgraph
+from shapetape._graph.interpreter import Evaluator
+from shapetape._primitives import layout, products
+
+# Views that cost nothing in the body, and that the loop would otherwise have to lay out in memory.
+_FREE = (layout.reshape, layout.broadcast, layout.slice_)
+
+
+def inlined(node: Node, is_native: bool) -> list[Operand] | None:
+    """The node's results from its bodies' own primitives, if it should not stay one operation."""
+    if node.primitive is primitives.checkpoint and not (is_native and node.params["opaque"]):
+        return Evaluator(node.params["bodies"][0])(node.operands)
+    if node.primitive is primitives.scan and not is_native:
+        return primitives.unrolled(*node.operands, **node.params)
+    return None
+
+
+def tidied(node: Node, simplify: Callable[[Graph], Graph]) -> Node:
+    """An equivalent of `node` with simplified bodies. The work that moves out goes to the current capture."""
+    assert node.primitive is not None
+    # A carry changes, and the first operand of a branch must stay where the back end looks for it.
+    pinned = node.params.get("carries", int(node.primitive is primitives.cond))
+    stays = [at < pinned or uniform_value(x) is None for at, x in enumerate(node.operands)]
+
+    def with_literals(body: Graph) -> Graph:
+        moved = zip(body.inputs, node.operands, stays)
+        uniform = {x: _filled(x, uniform_value(given)) for x, given, stay in moved if not stay}
+        return subgraph(chosen(body.inputs, stays), body.outputs, body.effects, uniform)
+
+    bodies = [simplify(with_literals(body)) for body in node.params["bodies"]]
+    operands, params = chosen(node.operands, stays), recounted(node.params, stays)
+    if node.primitive is primitives.scan and params["length"] > 1:
+        bodies[0], operands = _hoisted(bodies[0], operands, params["carries"] + params["scanned"])
+    return applied(node.primitive, operands, {**params, "bodies": tuple(bodies)})
+
+
+def _filled(like: Node, value: Any) -> Node:
+    return applied(
+        layout.full, (), {"shape": like.shape, "dtype": like.dtype, "value": value, "device": like.device}
+    )
+
+
+def _hoisted(body: Graph, operands: Sequence[Node], fixed: int) -> tuple[Graph, list[Node]]:
+    """The body without the work that depends only on the inputs from `fixed` on, and its new operands."""
+    body = _with_plain_weights(body, fixed)
+    nodes = body.nodes()
+    bundles = [node for node in nodes if node.specs]
+    varying = downstream(nodes, [*body.inputs[:fixed], *body.effects, *bundles])
+    movable = {x for x in downstream(nodes, body.inputs[fixed:]) - varying if x.primitive not in _FREE}
+    moved = [x for x in needed_by([*body.outputs, *body.effects], movable) if x in movable]
+    values = Evaluator(Graph(body.inputs[fixed:], outputs=moved))(operands[fixed:])
+    return subgraph([*body.inputs[:fixed], *moved], body.outputs, body.effects), [*operands[:fixed], *values]
+
+
+def _with_plain_weights(body: Graph, fixed: int) -> Graph:
+    """Make transposing a product's fixed right operand work of its own, which can then be done just once."""
+    nodes = body.nodes()
+    varying = downstream(nodes, body.inputs[:fixed])
+    new: dict[Node, Node] = {}
+    for node in nodes:
+        new[node] = reapplied(node, new)
+        if node.primitive is products.matmul and node.params["transpose_b"] and node in varying:
+            a, b = new[node].operands
+            if node.operands[1] not in varying and len(b.shape) == 2:
+                plain = applied(layout.permute, [b], {"axes": (1, 0)})
+                new[node] = applied(products.matmul, [a, plain], {**node.params, "transpose_b": False})
+    return Graph(body.inputs, effects=[new[x] for x in body.effects], outputs=[new[x] for x in body.outputs])

@@ -1,0 +1,1 @@
+"""The primitives that hold graphs: loops, branches and recomputation, with their rules."""
