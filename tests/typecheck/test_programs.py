@@ -42,12 +42,13 @@ def test_other_checkers_give_no_false_error_and_catch_what_overloads_can(command
     configure(tmp_path, PLAIN)
     (tmp_path / "pyrightconfig.json").write_text(json.dumps({"reportUnusedExpression": False}))
     (tmp_path / "pyrefly.toml").touch()
-    for path in PROGRAMS:
+    programs = [path for path in PROGRAMS if path.parent.name != "plugin"]
+    for path in programs:
         shutil.copy(path, tmp_path / f"{name_of(path)}.py")
     said = reports(run(*command.split(), cwd=tmp_path))
     errors = {place: texts for place, texts in said.items() if not texts[0].startswith(("note", "warn"))}
     missed = []
-    for path in PROGRAMS:
+    for path in programs:
         for line, mark in marks_of(path).items():
             caught = mark.word.startswith(("rejected", "needs")) and errors.pop((name_of(path), line), None)
             missed += [(name_of(path), line)] * (mark.word == "rejected everywhere" and not caught)

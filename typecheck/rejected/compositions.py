@@ -53,7 +53,7 @@ def count(labels: Index1D[N]) -> int:
 
 
 def join(a: Tensor1D[M], b: Tensor1D[N]) -> Tensor1D[Add[M, N]]:
-    wrong: Tensor1D[Add[M, N]] = st.concat(a, a)  # rejected statically: Incompatible types in assignment
+    wrong: Tensor1D[Add[M, N]] = st.concat(a, a)  # rejected statically: wrong must be (M + N,)
     return wrong
 
 

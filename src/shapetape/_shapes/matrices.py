@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapetape._shapes.algebra import UNKNOWN, Extent, Symbolic
+from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, Symbolic, atoms_in
 from shapetape._shapes.axes import distinct_axes
 from shapetape._shapes.einsum import EinsumPlan
 from shapetape._shapes.errors import ShapeError, Undecided
@@ -36,9 +36,19 @@ def diagonal(shape: Shape, offset: Extent = 0) -> Shape:
 def inverse(shape: Shape, op: str = "inverse") -> Shape:
     """A square matrix maps one axis to the other, so its inverse has their names the other way round."""
     *batch, rows, columns = matrix(op, shape)
-    if isinstance(rows, int) and isinstance(columns, int) and rows != columns:
+    if (
+        rows != columns
+        if isinstance(rows, int) and isinstance(columns, int)
+        else _never_square(rows, columns)
+    ):
         raise ShapeError(f"{op}: the matrix must be square, not {format_shape(shape)}")
     return (*batch, columns, rows)
+
+
+def _never_square(rows: Extent, columns: Extent) -> bool:
+    """Two names may be of one length, as those of a change of basis are. Two generic sizes need not be."""
+    atoms = (*atoms_in(rows), *atoms_in(columns))
+    return not any(isinstance(atom, Symbol) and not atom.generic for atom in atoms) and differ(rows, columns)
 
 
 def solve(a: Shape, b: Shape) -> Shape:

@@ -131,7 +131,7 @@ class Reader:
     site: Site
     tensors: list[Described] = field(default_factory=list)
     number_kinds: list[str] = field(default_factory=list)  # Of numbers in a tensor's place.
-    setting_kinds: list[str] = field(default_factory=list)  # Of other numbers that may be real.
+    setting_kinds: list[str | None] = field(default_factory=list)  # Of other numbers that may be real.
     guessed: bool = False  # Whether some values are only samples, so that their failure proves nothing.
 
     def read(self, argument: Argument) -> list[Any]:
@@ -264,6 +264,7 @@ class Reader:
     def _anything(self, argument: Argument) -> list[Any]:
         if _takes_tensor(argument):
             return self.operand(unknown_tensor())
+        self.setting_kinds += [None] * ("builtins.float" in map(class_name, parts(argument.formal)))
         several = argument.kind == ARG_STAR and len(argument.actuals) > 1
         return self._integer(argument, UNKNOWN) if several or is_integer(argument.formal) else []
 

@@ -23,12 +23,16 @@ from mypy.types import CallableType, Instance, Overloaded, Type, TypeVarType, Un
 from mypy.typevars import fill_typevars
 
 from shapetape._shapes import table
+from shapetape._shapes.algebra import UNKNOWN
+from shapetape._shapes.errors import ShapeError
+from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import parameter_names
 from shapetape._shapes.table.rows import Row
 from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin import _containers, _data, _layers, _transforms
 from shapetape.mypy_plugin._arguments import Actual, Argument, arguments_of
-from shapetape.mypy_plugin._operations import apply_row
+from shapetape.mypy_plugin._attributes import IDENTITY, is_optional_layer
+from shapetape.mypy_plugin._operations import apply_row, kinds_of
 from shapetape.mypy_plugin._results import Results, settled_tensors
 from shapetape.mypy_plugin._signatures import specialize
 from shapetape.mypy_plugin._site import Site
@@ -115,9 +119,13 @@ def method_result(site: Site, call: Call, receiver: Type, name: str, skip: int =
         return _transforms.call_transformed(site, instance, actuals)
     if info.has_base(TENSOR):
         row = table.load().get(f"Tensor.{name}")
-        if row is None:
-            return _loose(site, call, default)
         own = Argument("self", instance, [Actual(_whole_receiver(site, receiver))])
+        if row is None:
+            try:
+                check_kinds(name, kinds_of([own]))
+            except ShapeError as error:
+                site.fail(str(error))
+            return _loose(site, call, default)
         result = apply_row(site, row, [own, *arguments_of(call, signature, _wanted(row))], default)
         return default if isinstance(receiver, TypeVarType) and result == instance else result
     if (
@@ -197,6 +205,10 @@ def _layer_method(
         return default
     if _containers.is_container(base) and first and ARG_STAR not in call.arg_kinds[0]:
         return _containers.call_container(site, layer, base, first)
+    if base.fullname == IDENTITY and is_optional_layer(site) and (given := first and describe(first)):
+        # It is chosen only where it gives what the other layer would, which no type can say.
+        shape = given.shape and (UNKNOWN,) * len(given.shape)
+        return tensor_type(Described(shape, given.tape, given.kind), site.lookup)
     if _layers.row_of(base):
         return _layers.call_layer(site, layer, base, arguments_of(call, signature), default)
     return _loose(site, call, default, any_is_tensor=first is not None and describe(first) is not None)

@@ -25,6 +25,7 @@ from shapetape.mypy_plugin._tensors import (
     tuple_type,
     unknown_tensor,
 )
+from shapetape.mypy_plugin._widening import members_of
 
 _PROBED_RANKS = (2, 4, 3, 1)
 
@@ -110,7 +111,8 @@ def _thread(site: Site, container: Instance, argument: Type) -> tuple[Type, int,
     layers = _layers_in(container)
     if layers is None:
         return lost, 0, None
-    value = argument
+    # A total that began as 0 may be `int | Any`.
+    value = lost if not given and any(map(is_any, members_of(argument))) else argument
     for position, layer in enumerate(map(get_proper_type, layers)):
         if isinstance(layer, Instance) and _is_run(layer):
             layer = get_proper_type(layer.args[0])

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from mypy.erasetype import erase_typevars
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import Expression, ListExpr, StarExpr, TupleExpr
-from mypy.types import Instance, TupleType, Type, get_proper_type
+from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from shapetape._shapes import binding, rules
 from shapetape._shapes.algebra import UNKNOWN
@@ -116,8 +117,17 @@ def batches_of(site: Site, arguments: Sequence[Argument], default: Instance) -> 
     """The type of a `DataLoader` over tensors: theirs, with the batch's name on the first axis."""
     given = {argument.name: argument for argument in arguments}
     written = {actual.name for argument in arguments for actual in argument.actuals}
-    if not is_any(default.args[0]) or "dataset" not in given or written & {"types", "collate_fn"}:
+    if not is_any(default.args[0]) or "dataset" not in given or "types" in written:
         return default
+    if "collate_fn" in written:
+        actuals = (actual for argument in arguments for actual in argument.actuals)
+        collate = get_proper_type(next(actual.type for actual in actuals if actual.name == "collate_fn"))
+        if not isinstance(collate, CallableType) or is_any(collate.ret_type):
+            site.note_unknown(
+                "DataLoader: the batches have an unknown rank; annotate what collate_fn returns"
+            )
+            return default
+        return default.copy_modified(args=[erase_typevars(collate.ret_type, collate.type_var_ids())])
     name = size_of(site.instance(_BATCH))
     if "axis" in given:
         name = next(iter(Reader(site).read(given["axis"])), UNKNOWN)

@@ -6,14 +6,19 @@ scale must not give that.
 
 from collections.abc import Callable
 
-from mypy.nodes import CallExpr, RefExpr, TypeInfo
+from mypy.erasetype import remove_instance_last_known_values
+from mypy.nodes import CallExpr, NameExpr, OpExpr, RefExpr, TypeInfo
 from mypy.plugin import FunctionContext, MethodContext
-from mypy.types import Type, UnionType, get_proper_type
+from mypy.types import Type, UnionType
 
 from shapetape.mypy_plugin._expressions import type_arithmetic, uses_shapetape
 from shapetape.mypy_plugin._site import Site
-from shapetape.mypy_plugin._tensors import describe, is_any, number_kind
+from shapetape.mypy_plugin._statements import assignments_in, current_statements
+from shapetape.mypy_plugin._tensors import UNRANKED, class_name, describe, is_any, number_kind
+from shapetape.mypy_plugin._widening import is_inferred, item_of, members_of, renarrow
 
+GRADIENTS = "shapetape._autodiff.gradients.Gradients"
+ACCUMULATING = ("__radd__", "__rsub__", "__rmul__")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "matmul")
 _OPERATORS = {f"__{side}{name}__" for side in ("", "r") for name in _ARITHMETIC}
 _OPERATORS |= {"__lt__", "__le__", "__gt__", "__ge__"}
@@ -34,10 +39,32 @@ def number_hook(fullname: str, name: str, owner: object) -> Callable[[Site, Meth
 
 
 def total(site: Site, call: FunctionContext) -> Type:
-    """The type of `sum(tensors)`, without the 0 that stands for none at all."""
-    result = get_proper_type(call.default_return_type)
-    tensors = [item for item in result.items if describe(item)] if isinstance(result, UnionType) else []
-    return UnionType.make_union(tensors) if tensors else result
+    """The type of a `sum` of tensors or of gradients, without the 0 that stands for none at all."""
+    result = call.default_return_type
+    if class_name(result) == "builtins.int" and call.args[0] and uses_shapetape(site):
+        # Whatever is of unknown type or rank passes for an `int`, which is the first that `sum` tries.
+        item = item_of(site, site.infer(call.args[0][0]))
+        return item if describe(item) else UnionType([result, item]) if is_any(item) else result
+    summed = [item for item in members_of(result) if describe(item) or class_name(item) == GRADIENTS]
+    return UnionType.make_union(summed) if summed else result
+
+
+def note_total(site: Site, result: Type) -> None:
+    """After `total = total + x`, take the number that `total` began as for a value like the result."""
+    node = site.node
+    name = node.left if isinstance(node, OpExpr) else None
+    if not isinstance(name, NameExpr) or not is_inferred(site, name):
+        return
+    numbers = [member for member in members_of(site.type_of(name)) if number_kind(member)]
+    pairs = assignments_in(current_statements(site.checker)) if numbers else ()
+    values = [(t, value) for t, value in pairs if isinstance(t, NameExpr) and t.node is name.node]
+    adding = [v for t, v in values if t is name or (v and v.line <= node.line <= (v.end_line or v.line))]
+    if not adding:
+        return
+    if describe(result) and (len(values) > 2 or adding[0] not in (None, node)):
+        result = site.instance(UNRANKED)  # Other terms may give it another shape.
+    for number in numbers:
+        renarrow(site.checker, name, remove_instance_last_known_values(number), result)
 
 
 def _operator(site: Site, call: MethodContext) -> Type:

@@ -7,6 +7,7 @@ from mypy.types import FunctionLike, Instance, LiteralType, NoneType, Type, Type
 
 from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.errors import ShapeError, Undecided
+from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import outcome, parameter_names
 from shapetape._shapes.table.rows import KindRule, Row, Rule
 from shapetape._shapes.wording import format_shape
@@ -46,6 +47,7 @@ def apply_row(
     results = Results(site, _tape(site, row, reader), _kinds(site, row, reader, arguments))
     try:
         _check_tape(row, reader)
+        _check_kinds(row, reader, arguments)
         result = _evaluate(row, rules or [row.rule], reader, values)
     except ShapeError as error:
         if not reader.guessed:
@@ -83,6 +85,22 @@ def _evaluate(row: Row, rules: Sequence[Rule | None], reader: Reader, values: Ma
     return outcome(
         known, row.op, {name: values[name] for name in parameter_names(known[0]) if name in values}
     )
+
+
+def kinds_of(arguments: Sequence[Argument]) -> dict[str, str | None]:
+    """The kind of each argument that is a tensor or a number."""
+    types = {argument.name: argument.actuals[0].type for argument in arguments if argument.actuals}
+    return {
+        name: kind_name(t.kind) if (t := describe(typ)) else number_kind(typ) for name, typ in types.items()
+    }
+
+
+def _check_kinds(row: Row, reader: Reader, arguments: Sequence[Argument]) -> None:
+    try:
+        check_kinds(row.op, kinds_of(arguments))
+    except ShapeError:
+        reader.guessed = False  # A kind is certain even where a rank is not.
+        raise
 
 
 def _check_tape(row: Row, reader: Reader) -> None:
@@ -130,7 +148,8 @@ def _kind(site: Site, rule: KindRule, reader: Reader) -> Type:
     kinds = [tensor.kind for tensor in reader.tensors]
     if rule in ("promote", "arithmetic"):
         kinds += [
-            site.instance(KINDS[name]) for name in reader.number_kinds or reader.setting_kinds * (not kinds)
+            site.instance(KINDS[name]) if name else anything()
+            for name in reader.number_kinds or reader.setting_kinds * (not kinds)
         ]
     else:
         kinds = kinds[:1]

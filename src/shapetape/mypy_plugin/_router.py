@@ -29,8 +29,9 @@ from mypy.typeanal import TypeAnalyser
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from shapetape._shapes import table
-from shapetape.mypy_plugin import _calls, _numbers
+from shapetape.mypy_plugin import _attributes, _calls, _collections, _numbers, _widening
 from shapetape.mypy_plugin._arguments import Actual, Argument
+from shapetape.mypy_plugin._messages import Editor
 from shapetape.mypy_plugin._operations import apply_row
 from shapetape.mypy_plugin._signatures import specialize
 from shapetape.mypy_plugin._site import SHAPE, Site
@@ -51,6 +52,8 @@ _OURS = "shapetape."
 _FOREIGN = ("builtins.", "typing.", "numpy.", "collections.")
 _JOINABLE = (TENSOR, "shapetape.nn._module.Module", f"{ARITHMETIC_MODULE}.Arithmetic")
 _PARAMETER = "shapetape._tensor.types.parameter.Parameter"
+_SET_LAYER = "shapetape.nn._containers._Chain.__setitem__"
+_BIND_COMPILED = "shapetape._compiler.jit.compiled.Compiled.__get__"
 _REVEAL_SHAPE = "shapetape._shapes.reveal.reveal_shape"
 
 _Context: TypeAlias = (
@@ -66,6 +69,7 @@ class ShapePlugin(Plugin):
         if FLAG not in options.always_true:
             options.always_true.append(FLAG)
         self._passing = False
+        self._editor = Editor(self._lookup)
 
     def report_config_data(self, ctx: ReportConfigContext) -> str | None:
         """mypy sees a change only in the plugin's first file, while results depend on every rule."""
@@ -84,7 +88,7 @@ class ShapePlugin(Plugin):
 
     def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
         info = self._find(fullname)
-        return _let_sizes_join if isinstance(info, TypeInfo) and any(map(info.has_base, _JOINABLE)) else None
+        return _prepare_class if isinstance(info, TypeInfo) and any(map(info.has_base, _JOINABLE)) else None
 
     def get_function_signature_hook(
         self, fullname: str
@@ -98,10 +102,16 @@ class ShapePlugin(Plugin):
 
     def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
         owner, _, name = fullname.rpartition(".")
+        if _collections.adds_items(owner, name):
+            return self._hook(partial(_collections.make_room, name))
         info = self._find(owner)
         if not isinstance(info, TypeInfo):
             return None
         node = _calls.member_of(info, name)
+        if node and node.fullname == _SET_LAYER:
+            return self._hook(_collections.replace_layer)
+        if node and node.fullname == _BIND_COMPILED:
+            return self._hook(_attributes.compiled_method)
         if node and node.fullname.startswith(_OURS):
             # Our own methods have rows, but for the `__call__` of a wrapper around the user's function.
             return (
@@ -133,12 +143,14 @@ class ShapePlugin(Plugin):
             return self._hook(answer)
         if owner and not (isinstance(info, TypeInfo) and _is_claimed(info, name)):
             return None
-        return self._hook(lambda site, call: _calls.method_result(site, call, call.type, name))
+        return self._hook(partial(_method, name))
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         owner, _, name = fullname.rpartition(".")
         info = self._find(owner)
-        if isinstance(info, TypeInfo) and (_has_sizes(info) or owner.startswith(f"{_OURS}_tensor.")):
+        if not isinstance(info, TypeInfo):
+            return None
+        if _has_sizes(info) or owner.startswith(f"{_OURS}_tensor.") or _attributes.may_change(info, name):
             return self._hook(partial(_attribute, name))
         return None
 
@@ -159,12 +171,15 @@ class ShapePlugin(Plugin):
         assert isinstance(checker, TypeChecker)
         if checker.tree.fullname.startswith(_OURS) and not everywhere:
             return None
+        self._editor.attend(checker.errors)
         return Site(checker, context.context, self._lookup) if self._find(f"{RANKS}.Tensor0D") else None
 
-    def _hook(self, answer: Callable[[Site, Any], Type], everywhere: bool = False) -> Callable[[Any], Type]:
-        def hook(context: FunctionContext | MethodContext | AttributeContext) -> Type:
+    def _hook(self, answer: Callable[[Site, Any], Type], everywhere: bool = False) -> Callable[[Any], Any]:
+        def hook(context: _Context) -> Type:
             if isinstance(context, AttributeContext):
                 default = context.default_attr_type
+            elif isinstance(context, FunctionSigContext | MethodSigContext):
+                default = context.default_signature
             else:
                 default = context.default_return_type
             site = self._site(context, everywhere)
@@ -174,6 +189,8 @@ class ShapePlugin(Plugin):
 
     def _analyze(self, context: AnalyzeTypeContext) -> Type:
         """An annotation as mypy reads it, then made canonical. mypy asks for a hook again, and gets none."""
+        assert isinstance(context.api, TypeAnalyser)
+        self._editor.attend(context.api.api.errors)  # type: ignore[attr-defined]
         self._passing = True
         try:
             typ = context.api.analyze_type(context.type)
@@ -200,6 +217,8 @@ class ShapePlugin(Plugin):
         site, signature = self._site(context), context.default_signature
         if site is None or not mentions_sizes(signature):
             return signature
+        if isinstance(context, MethodSigContext) and _widening.is_rebuilt(site, context.type):
+            return _attributes.of_rebuilt_model(site, op or "call", signature)
         callee = site.node.callee if isinstance(site.node, CallExpr) else None
         if isinstance(callee, RefExpr):
             node, op = node or callee.node, op or getattr(callee, "name", None)
@@ -227,6 +246,12 @@ def _is_claimed(info: TypeInfo, name: str) -> bool:
     return node is not None and (node.fullname.startswith(_OURS) or _has_sizes(info) or _involves_sizes(node))
 
 
+def _prepare_class(context: ClassDefContext) -> None:
+    _let_sizes_join(context)
+    if context.cls.info.has_base(_widening.MODULE) and not context.cls.fullname.startswith(_OURS):
+        _attributes.prepare_model(context)
+
+
 def _let_sizes_join(context: ClassDefContext) -> None:
     """Make a class covariant in its sizes, so that `[Linear(4, 8), Linear(8, 2)]` is no `list[object]`.
 
@@ -239,9 +264,18 @@ def _let_sizes_join(context: ClassDefContext) -> None:
             covariant.variance = COVARIANT
 
 
+def _method(name: str, site: Site, call: MethodContext) -> Type:
+    result = _calls.method_result(site, call, call.type, name)
+    if name in _numbers.ACCUMULATING:
+        _numbers.note_total(site, result)
+    return result
+
+
 def _attribute(name: str, site: Site, context: AttributeContext) -> Type:
     typ = get_proper_type(normalized(context.default_attr_type, site.lookup))
-    if context.is_lvalue or not describe(context.type):
+    if not describe(context.type):
+        return _attributes.attribute_type(site, context, typ)
+    if context.is_lvalue:
         return typ
     if name == "shape" and isinstance(typ, TupleType):
         # `Any` would spread through the user's arithmetic, and `int` is just as unknown.

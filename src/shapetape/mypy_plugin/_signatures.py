@@ -40,6 +40,7 @@ from shapetape.mypy_plugin._tensors import (
     Described,
     class_name,
     describe,
+    ignores_tape,
     is_any,
     unknown_tensor,
 )
@@ -189,14 +190,15 @@ class _Matcher:
         if declared.shape is not None:
             shape = given.shape if given.shape is not None else (size_of(anything()),) * len(declared.shape)
             self.demands.append(binding.Demand(name, declared.shape, shape))
-        for wanted, actual in ((declared.tape, given.tape), (declared.kind, given.kind)):
+        tape = declared.tape if ignores_tape(declared) else given.tape
+        for wanted, actual in ((declared.tape, tape), (declared.kind, given.kind)):
             wanted = get_proper_type(wanted)
             if isinstance(wanted, TypeVarType) and wanted.id in self.variables:
                 if is_any(self.bound.setdefault(wanted.id, actual)):
                     self.bound[wanted.id] = actual
                 wanted = self.bound[wanted.id]
             if not is_subtype(actual, wanted):
-                self.problems.append(f"{name} must have {_said(wanted)}, but has {_said(actual)}")
+                self.problems.append(f"{name} must have {said(wanted)}, but has {said(actual)}")
         return declared.shape is not None or given.shape is None or len(given.shape) > 4
 
 
@@ -206,7 +208,8 @@ def _items(expression: Expression | None) -> list[Expression]:
     return [] if any(isinstance(item, StarExpr) for item in expression.items) else expression.items
 
 
-def _said(tape_or_kind: Type) -> str:
+def said(tape_or_kind: Type) -> str:
+    """A tape or a kind, as errors speak of it."""
     typ = get_proper_type(tape_or_kind)
     if isinstance(typ, TypeVarType):
         is_tape = (class_name(typ.upper_bound) or "").endswith("Tape")

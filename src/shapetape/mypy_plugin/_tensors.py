@@ -108,6 +108,11 @@ def unknown_tensor() -> Described:
     return Described(None, anything(), anything())
 
 
+def ignores_tape(declared: Described) -> bool:
+    """Whether this is a mask or indices written without a tape. No gradient reaches them, so any will do."""
+    return class_name(declared.tape) == NONE_TAPE and kind_name(declared.kind) in ("boolean", "integer")
+
+
 def is_any(typ: Type) -> bool:
     """Whether this is `Any`."""
     return isinstance(get_proper_type(typ), AnyType)

@@ -11,7 +11,13 @@ from shapetape._typing.calls import Settings
 from shapetape.nn._module import Module
 
 if TYPE_CHECKING:
+    from typing import type_check_only
+
     from shapetape._tensor.types.ranks import UnrankedTensor
+
+    @type_check_only
+    class LayerOfUnknownType(Module, Any):  # type: ignore[misc]
+        """What the mypy plugin makes of a place that holds unlike layers. It is accepted anywhere."""
 
 
 class _Chain(Module):

@@ -1,6 +1,6 @@
 """Which shape rule belongs to which public operation. The mypy plugin and the stub generator read it.
 
-Every module here, but for `rows` and `outcomes`, holds the rows of one family. `rows` says how.
+Every module here, but for `rows`, `kinds` and `outcomes`, holds the rows of one family. `rows` says how.
 """
 
 import importlib

@@ -15,7 +15,7 @@ from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, atoms_in, from_at
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._shapes.rules import format_shape
 from shapetape._shapes.sizes import differ, merge
-from shapetape._tensor.types.kinds import KINDS, Kind, kind_of
+from shapetape._tensor.types.kinds import KINDS, Boolean, Integer, Kind, kind_of
 from shapetape._tensor.types.variadic import spread, star_position, starred, unpacked
 
 # What each type variable stands for, and the size that each `Dim` class has been found to have.
@@ -52,7 +52,9 @@ class Declaration:
             raise TypeError(f"{demand} be a {self.name}, not {type(value).__name__}")
         shape = self.match_shape(operation, subject, value.shape, bindings)
         tape, kind = NoneTape if value._tape is None else OwnedTape, kind_of(value.dtype)
-        if _chosen(self.tape, tape, bindings) in {NoneTape, OwnedTape} - {tape}:
+        # Masks and indices carry their source's tape, but no gradient reaches them.
+        any_will_do = self.tape is NoneTape and self.fixed_kind in (Boolean, Integer)
+        if not any_will_do and _chosen(self.tape, tape, bindings) in {NoneTape, OwnedTape} - {tape}:
             raise TapeError(f"{demand} have {'a' if tape is NoneTape else 'no'} tape to be a {self.name}")
         if (wanted := _chosen(self.kind, kind, bindings)) is not kind and wanted in KINDS:
             raise TypeError(f"{demand} have {wanted.__name__} elements, not {value.dtype}")

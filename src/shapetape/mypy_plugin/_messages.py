@@ -1,0 +1,171 @@
+"""mypy's own errors about tensors: said in our words where they are right, and dropped where they are not.
+
+No hook is asked about a `return` or an assignment, so these are read as mypy reports them.
+"""
+
+import re
+from collections.abc import Iterator
+
+from mypy import errorcodes
+from mypy.checker import TypeChecker
+from mypy.checker_state import checker_state
+from mypy.errors import ErrorInfo, Errors, ErrorWatcher
+from mypy.maptype import map_instance_to_supertype
+from mypy.nodes import AssignmentStmt, Expression, MemberExpr, NameExpr, ReturnStmt
+from mypy.server.subexpr import get_subexpressions
+from mypy.subtypes import is_subtype
+from mypy.types import Instance, TupleType, Type, get_proper_type
+
+from shapetape._shapes import binding
+from shapetape._shapes.errors import ShapeError, Undecided
+from shapetape._shapes.sizes import differ
+from shapetape.mypy_plugin._expressions import uses_shapetape
+from shapetape.mypy_plugin._layers import NN
+from shapetape.mypy_plugin._signatures import said
+from shapetape.mypy_plugin._site import SHAPE, Site
+from shapetape.mypy_plugin._sizes import Lookup
+from shapetape.mypy_plugin._statements import assignments_in, current_statements
+from shapetape.mypy_plugin._tensors import RANKS, TENSOR, Described, class_name, describe, ignores_tape
+from shapetape.mypy_plugin._walking import mentions_tensor
+from shapetape.mypy_plugin._widening import MODULE, holds_parts, members_of
+
+# A total that starts as 0, and gains values of unknown type, is `int | Any`: no hook hears of such a sum.
+_TOTAL = r'"(?:(?:int|float|Literal\[0\]) \| )*Any(?: \| (?:int|float|Literal\[0\]))*"'
+_TOTAL_AS_TENSOR = re.compile(rf'(?:type|got) {_TOTAL}[;,] expected "(?:Tensor|Value)')
+_METHOD_OF_TOTAL = re.compile(rf'Item "(?:int|float)" of {_TOTAL} has no attribute "(\w+)"')
+_NO_ATTRIBUTE = re.compile(r'^(?:Item )?"?(\w+)[^"]*?"? (?:of ".*" )?has no attribute "(\w+)"')
+
+
+class Editor:
+    """Reads each error before mypy records it."""
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+        self._watcher: ErrorWatcher | None = None
+        self._replaced: tuple[
+            object, ...
+        ] = ()  # The place and code of the last error that is not mypy's now.
+
+    def attend(self, errors: Errors) -> None:
+        """Start reading, after every watcher of mypy's own, with which it tries things out."""
+        if self._watcher not in errors._watchers[:1]:
+            self._watcher = ErrorWatcher(errors, filter_errors=self._is_dropped)
+            errors._watchers.insert(0, self._watcher)
+
+    def _is_dropped(self, file: str, error: ErrorInfo) -> bool:
+        checker, place = checker_state.type_checker, (file, error.line, error.column, error.code)
+        if error.severity != "error":
+            return place == self._replaced
+        if not isinstance(checker, TypeChecker) or checker.tree.fullname.startswith("shapetape."):
+            return False
+        ignores = checker.errors.ignored_lines.get(file, {})
+        if any(checker.errors.is_ignored_error(line, error, ignores) for line in error.origin_span):
+            return False  # So that the user's `type: ignore` stays in use.
+        site = Site(checker, checker.tree, self._lookup)
+        if error.code in (errorcodes.RETURN_VALUE, errorcodes.ASSIGNMENT):
+            try:
+                _compare_again(site, error)
+            except ShapeError as mismatch:
+                error.message, error.code, self._replaced = str(mismatch), SHAPE, place
+                return False
+            except Undecided:
+                pass
+            else:
+                self._replaced = place
+                return True
+        return _is_about_the_unknown(site, error)
+
+
+def _is_about_the_unknown(site: Site, error: ErrorInfo) -> bool:
+    """Whether mypy objects to a value that is a tensor or a layer, for all that anyone can tell."""
+    if error.code == errorcodes.NO_ANY_RETURN:  # No worse than the tensors of unknown rank that we accept.
+        return all(map(mentions_tensor, site.checker.return_types[-1:]))
+    if found := _METHOD_OF_TOTAL.match(error.message):
+        return uses_shapetape(site) and site.lookup(TENSOR).get(found[1]) is not None
+    if found := _NO_ATTRIBUTE.match(error.message):
+        return any(_is_some_layer(owner, found[1]) for owner in _owners(site.checker, error.line, found[2]))
+    return _TOTAL_AS_TENSOR.search(error.message) is not None and uses_shapetape(site)
+
+
+def _owners(checker: TypeChecker, line: int, attribute: str) -> Iterator[Type]:
+    """The types whose attribute of this name is read on this line."""
+    function = checker.scope.current_function()
+    for node in get_subexpressions(function or checker.tree):
+        if isinstance(node, MemberExpr) and (node.line, node.name) == (line, attribute):
+            yield from members_of(checker.lookup_type(node.expr)) if checker.has_type(node.expr) else ()
+
+
+def _is_some_layer(typ: Type, name: str) -> bool:
+    """Whether this is a base of our layers, which is all that mypy infers for a list of unlike ones."""
+    fullname = class_name(typ) or ""
+    return fullname.endswith(f".{name}") and (
+        fullname == MODULE or (fullname.startswith(NN) and name[0] == "_")
+    )
+
+
+def _compare_again(site: Site, error: ErrorInfo) -> None:
+    """Raise our own error for a value that mypy has refused, or return if nothing is wrong with it."""
+    checker = site.checker
+    for subject, declared, value in _promises(checker):
+        if (value.line, value.column) == (error.line, error.column) and checker.has_type(value):
+            if not holds_parts(declared):
+                break
+            return _compare(site, subject, declared, checker.lookup_type(value))
+    raise Undecided
+
+
+def _promises(checker: TypeChecker) -> Iterator[tuple[tuple[str, str], Type, Expression]]:
+    """Each value that must be of a declared type, with the names of its operation and of itself."""
+    function = checker.scope.current_function()
+    for statement in current_statements(checker):
+        if isinstance(statement, ReturnStmt) and statement.expr and function and not function.is_generator:
+            yield (function.name, "the result"), checker.return_types[-1], statement.expr
+        for target, value in assignments_in([statement]) if isinstance(statement, AssignmentStmt) else ():
+            if value and isinstance(target, NameExpr | MemberExpr) and checker.has_type(target):
+                yield ("assignment", target.name), checker.lookup_type(target), value
+
+
+def _compare(site: Site, subject: tuple[str, str], declared: Type, given: Type) -> None:
+    for member in map(get_proper_type, members_of(given)):
+        if is_subtype(member, declared):
+            continue
+        options = [option for option in members_of(declared) if holds_parts(option)]
+        if len(options) != 1:
+            raise Undecided
+        _compare_one(site, subject, options[0], member)
+
+
+def _compare_one(site: Site, subject: tuple[str, str], declared: Type, given: Type) -> None:
+    declared, given, (op, name) = get_proper_type(declared), get_proper_type(given), subject
+    if isinstance(declared, TupleType) and isinstance(given, TupleType):
+        if declared.length() != given.length() or class_name(declared.partial_fallback) != "builtins.tuple":
+            raise Undecided
+        for position, pair in enumerate(zip(declared.items, given.items)):
+            _compare(site, (op, f"{name}[{position}]"), *pair)
+    elif not (isinstance(declared, Instance) and isinstance(given, Instance)):
+        raise Undecided
+    elif (
+        declared.type.module_name == RANKS and (wanted := describe(declared)) and (tensor := describe(given))
+    ):
+        _compare_tensors(subject, wanted, tensor)
+    elif declared.type.module_name in ("builtins", "typing") and given.type.has_base(declared.type.fullname):
+        *keys, items = zip(declared.args, map_instance_to_supertype(given, declared.type).args)
+        if not all(is_subtype(actual, formal) for formal, actual in keys):
+            raise Undecided
+        _compare(site, (op, f"each item of {name}"), *items)
+    else:
+        raise Undecided
+
+
+def _compare_tensors(subject: tuple[str, str], declared: Described, given: Described) -> None:
+    op, name = subject
+    if declared.shape is None and given.shape is not None:
+        raise Undecided
+    if declared.shape is not None and given.shape is not None:
+        binding.check(op, binding.Demand(name, declared.shape, given.shape), {})
+        if any(map(differ, declared.shape, given.shape)):
+            raise Undecided
+    if not (ignores_tape(declared) or is_subtype(given.tape, declared.tape)):
+        raise ShapeError(f"{op}: {name} must have {said(declared.tape)}, but has {said(given.tape)}")
+    if not is_subtype(given.kind, declared.kind):
+        raise ShapeError(f"{op}: {name} must have {said(declared.kind)}, but has {said(given.kind)}")
