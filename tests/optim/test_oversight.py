@@ -177,6 +177,15 @@ def test_a_compiled_step_warns_of_eval_mode():
             step()
 
 
+def test_training_by_a_transform_warns_of_eval_mode():
+    model = nn.Linear(4, 4) >> nn.Dropout()
+    optimizer, gradient = optim.SGD(model, lr=0.01), st.grad(lambda model: model(X).sum())
+    with warns():
+        optimizer.step(gradient(model))
+    with warns("eval mode"):
+        optimizer.step(gradient(model.eval()))
+
+
 def test_eval_mode_on_purpose_or_without_effect_does_not_warn():
     model, plain = nn.BatchNorm1d(4) >> nn.Dropout(), nn.Linear(4, 4)
     optimizer = optim.SGD(model, lr=0.01)
@@ -196,7 +205,7 @@ def test_eval_mode_on_purpose_or_without_effect_does_not_warn():
 
 
 USES = {
-    "input": lambda critic, fake: critic(fake.detach().trace()).sum(),
+    "input": lambda critic, fake: critic(fake.detach().tag("fake").trace()).sum(),
     "target": lambda critic, fake: nn.mse_loss(critic(X.trace()), fake.detach()),
     "mixed": lambda critic, fake: critic(
         st.concat(X, 2 * fake.detach().to("float64").to("float32")).trace()

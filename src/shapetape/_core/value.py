@@ -44,6 +44,10 @@ class Notes(NamedTuple):
     tags: tuple[str, ...] = ()
     description: str | None = None
 
+    def rewritten(self, tags: tuple[str, ...], description: str | None) -> Notes:
+        """Notes of the same kind with other words."""
+        return Notes(tags, description)
+
 
 class Inferred(Notes):
     """The notes of a tensor that depends on a layer in train mode which acted as in inference.
@@ -53,6 +57,11 @@ class Inferred(Notes):
 
     passed_on: Inferred
     layer: str
+
+    def rewritten(self, tags: tuple[str, ...], description: str | None) -> Notes:
+        notes = Inferred(tags, description)
+        notes.passed_on = self.passed_on
+        return notes
 
 
 class Value:

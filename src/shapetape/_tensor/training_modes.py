@@ -30,16 +30,19 @@ def was_taped_in_eval(layer: object) -> bool:
     return noted is not None and noted() is layer
 
 
+def pass_note(twin: object, layer: object) -> None:
+    """Let what was noted of a layer's stand-in in a transform hold for the layer."""
+    note_taped(layer, not was_taped_in_eval(twin))
+    _taped_in_eval.pop(id(twin), None)
+
+
 def as_inferred(layer: object, x: Value) -> Any:
     """`x`, marked as the untaped input of a layer in train mode. What is computed from it is marked too."""
     if type(x._notes) is Inferred:
         return x
     mark = _mark(type(layer).__name__)
     marked = alias(x, None)
-    marked._notes = mark
-    if x._notes is not None:
-        marked._notes = Inferred(*x._notes)
-        marked._notes.passed_on = mark
+    marked._notes = mark if x._notes is None else mark.rewritten(*x._notes)
     return marked
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from shapetape._core.axes import axes_of
 from shapetape._core.value import Box, Value, new_value
+from shapetape._tensor.training_modes import pass_note
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing.calls import CallsForward
 from shapetape.nn._members import PLAIN
@@ -39,6 +40,7 @@ def twin_of(module: Any, tensors: Mapping[int, Value]) -> Iterator[Any]:
         # not find a symbol of its own kept alive.
         for part in originals:
             object.__setattr__(twins[id(part)], "__dict__", vars(part))
+            pass_note(twins[id(part)], part)
         for stand_in in stand_ins.values():
             if isinstance(box := stand_in._data, Box):
                 stand_in._data = Box(box.level, new_value(np.zeros((), box.dtype), axes_of(())))

@@ -78,13 +78,15 @@ class DescriptionMethods(Value):
         """
         for tag in tags:
             _check_text("tag", tag)
-        self._notes = Notes(tuple(dict.fromkeys((*self.tags, *tags))), self.description)
+        self._notes = (self._notes or Notes()).rewritten(
+            tuple(dict.fromkeys((*self.tags, *tags))), self.description
+        )
         return self
 
     def describe(self, description: str) -> Self:
         """Set this tensor's description, which goes where its tags go, and return it."""
         _check_text("describe", description)
-        self._notes = Notes(self.tags, description)
+        self._notes = (self._notes or Notes()).rewritten(self.tags, description)
         return self
 
     def info(self) -> str:
