@@ -18,6 +18,7 @@ from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.layout import full_like
 from shapetape._shapes import rules
+from shapetape._tensor.census import census
 from shapetape._tensor.conversion import converted, copied
 from shapetape._tensor.operands import real
 from shapetape._tensor.training_modes import warn_if_inferred
@@ -132,6 +133,7 @@ class IdentityMethods(Value):
             seed = np.array(1, data.dtype)
         else:
             seed = full_like(data, 1)
+        census.note_backward(self._tape._live("backward"), wanted)
         grads = self._tape._backward(self._id, seed, wanted, keep)
         warn_if_inferred(self, grads._arrays)
         return grads
