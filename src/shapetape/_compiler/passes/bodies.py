@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shapetape._compiler.passes.rewrites import uniform_value
+from shapetape._compiler.passes.patterns import uniform_value
 from shapetape._core.primitive import Operand
 from shapetape._graph.control import primitives
 from shapetape._graph.control.dependencies import chosen, downstream, recounted

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from shapetape._compiler.passes.rewrites import assemble
+from shapetape._compiler.passes.assembly import assemble
 from shapetape._graph.graph import Graph, Node, applied
 from shapetape._primitives import convolution, layout, pooling
 from shapetape._primitives.arithmetic import add

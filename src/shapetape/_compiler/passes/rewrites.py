@@ -1,45 +1,30 @@
-"""Replacements that make a primitive cheaper, or put it in terms that fuse.
-
-A rewrite takes a primitive's operands and parameters, and returns the replacement or None.
-"""
+"""Replacements that make a primitive cheaper, or put it in terms that fuse. The table is at the end."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from shapetape._core.primitive import Operand, Primitive, Spec
-from shapetape._devices import CPU, Array
+from shapetape._compiler.passes import assembly
+from shapetape._compiler.passes.assembly import assemble
+from shapetape._compiler.passes.patterns import Number, Op, Rewrites, Uniform, uniform_value
+from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_real
 from shapetape._graph.graph import Node
 from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions
 from shapetape._primitives.arithmetic import add, eq, gt, lt, mul, ne, where
-from shapetape._primitives.layout import Shape, broadcast_to, reshape_to, with_size
-from shapetape._primitives.reductions import reduce_max, reduce_min, reduce_sum, reduced_shape
+from shapetape._primitives.layout import broadcast_to, reshape_to, with_size
+from shapetape._primitives.pooling import unpick, winners
+from shapetape._primitives.reductions import reduce_max, reduce_min, reduce_sum
 
-# Where a piece goes: its start and its step along each axis.
-Window = tuple[Shape, Shape]
+_REDUCTIONS = (reduce_sum, reduce_max, reduce_min, reductions.reduce_prod)
 
-
-def _assemble(xp: Any, *pieces: Array, shape: Shape, windows: tuple[Window, ...]) -> Array:
-    parts = (layout.unslice.kernel(xp, x, shape, *window) for x, window in zip(pieces, windows))
-    return functools.reduce(xp.add, parts)
-
-
-# Zeros of `shape`, with each operand in its window. No two windows overlap.
-assemble = Primitive(
-    "assemble", kernel=_assemble, infer=lambda *pieces, shape, windows: Spec(shape, pieces[0].dtype)
+# `where(one_hot, values, 0)`, for a mask that is true once along `axis`: its sum along it is `values`.
+_spread = Primitive(
+    "where",
+    kernel=lambda xp, one_hot, values, axis: where.kernel(xp, one_hot, values, 0),
+    infer=lambda one_hot, values, axis: where.infer(one_hot, values, 0),
+    fused=lambda one_hot, values, axis: where.fused(one_hot, values, 0),  # type: ignore[misc]
 )
-
-
-def uniform_value(x: Operand) -> Any:
-    """The number that `x` is everywhere, or None."""
-    if type(x) is not Node:
-        return x
-    return x.params["value"] if x.primitive is layout.full else None
 
 
 def _cast(x: Node, dtype: np.dtype) -> Operand:
@@ -57,173 +42,114 @@ def _one_hot(indices: Node, axis: int, size: int) -> Operand:
     return eq(positions, _cast(indices, positions.dtype))
 
 
-def _mul(a: Operand, b: Operand) -> Operand | None:
-    for one, other in ((a, b), (b, a)):
-        if uniform_value(one) == 1 and type(other) is Node:
-            return broadcast_to(other, mul.infer(a, b).shape)
-    return None
+def _other_factor(node: Node, x: Operand) -> Operand | None:
+    return broadcast_to(x, node.shape) if type(x) is Node else None
 
 
-def _guarded_mul(change: Operand, partial: Operand) -> Operand | None:
+def _without_guard(node: Node, change: Operand, partial: Operand) -> Operand | None:
     value = uniform_value(change)
     return mul(change, partial) if value is not None and value != 0 else None
 
 
-def _add(a: Operand, b: Operand) -> Operand | None:
-    """The gradients of slices that do not overlap go side by side, instead of each into its own zeros."""
-    if not all(type(x) is Node and x.primitive is assemble for x in (a, b)) or a.shape != b.shape:
+def _over_single_elements(node: Node, x: Node) -> Operand | None:
+    return reshape_to(x, node.shape) if all(x.shape[axis] == 1 for axis in node.params["axes"]) else None
+
+
+def _in_a_wider_dtype(node: Node) -> Operand | None:
+    """For the dtypes in which kernels neither reduce nor multiply."""
+    assert node.primitive is not None
+    if node.dtype not in (BOOL, FLOAT16) or (node.dtype == BOOL and node.primitive is products.matmul):
         return None
-    if any(_may_overlap(one, other) for one in _extents(a) for other in _extents(b)):
-        return None
-    windows = a.params["windows"] + b.params["windows"]
-    return assemble(*a.operands, *b.operands, shape=a.shape, windows=windows)
+    wide = [_cast(x, INT32 if x.dtype == BOOL else FLOAT32) for x in node.operands]
+    return _cast(node.primitive(*wide, **node.params), node.dtype)
 
 
-def _extents(node: Node) -> list[list[range]]:
-    return [
-        [range(start, start + size * step, step) for start, step, size in zip(*window, piece.shape)]
-        for piece, window in zip(node.operands, node.params["windows"])
-    ]
+def _sum_of_spread(node: Node, spread: Node, mask: Node, values: Node) -> Operand | None:
+    return reshape_to(values, node.shape) if node.params["axes"] == (spread.params["axis"],) else None
 
 
-def _may_overlap(one: list[range], other: list[range]) -> bool:
-    def apart(a: range, b: range) -> bool:
-        interleaved = a.step == b.step and (a.start - b.start) % a.step != 0
-        return interleaved or max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
-
-    return not any(map(apart, one, other))
+def _keeps_every_window(unpicked: Node, taps: Node) -> bool:
+    """Whether each window's gradient moves to its own winner. A dilated one may be all padding."""
+    return taps.params == unpicked.params and all(x.dilation == 1 for x in taps.params["windows"])
 
 
-def _unslice(x: Node, shape: Shape, starts: Shape, steps: Shape) -> Operand:
-    if 0 in x.shape:
-        return layout.full_like(x, 0, shape)
-    return assemble(x, shape=shape, windows=((starts, steps),))
+def _sum_before_unpicking(
+    node: Node, unpicked: Node, pooled: Node, taps: Node, image: Node
+) -> Operand | None:
+    over_pixels = {2, 3} <= set(node.params["axes"])
+    return reduce_sum(pooled, **node.params) if over_pixels and _keeps_every_window(unpicked, taps) else None
 
 
-def _concat(*parts: Node, axis: int) -> Operand | None:
-    pieces = [part for part in parts if 0 not in part.shape]
-    if len(pieces) < 2:
-        return pieces[0] if pieces else None
-    rank, start, windows = len(pieces[0].shape), 0, []
-    for piece in pieces:
-        windows.append((with_size((0,) * rank, axis, start), (1,) * rank))
-        start += piece.shape[axis]
-    return assemble(*pieces, shape=with_size(pieces[0].shape, axis, start), windows=tuple(windows))
-
-
-def _permute(x: Node, axes: Shape) -> Operand | None:
-    """Stack slices straight into the permuted layout, as for the gradients of queries, keys and values."""
-    if x.primitive is not assemble:
-        return None
-    if any(size not in (1, whole) for piece in x.operands for size, whole in zip(piece.shape, x.shape)):
-        return None
-
-    def permuted(values: Shape) -> Shape:
-        return tuple(values[axis] for axis in axes)
-
-    windows = tuple((permuted(starts), permuted(steps)) for starts, steps in x.params["windows"])
-    pieces = (layout.permute(piece, axes=axes) for piece in x.operands)
-    return assemble(*pieces, shape=permuted(x.shape), windows=windows)
-
-
-def _reduce(primitive: Primitive, x: Node, axes: Shape, keepdims: bool) -> Operand | None:
-    shape = reduced_shape(x.shape, axes, keepdims)
-    if all(x.shape[axis] == 1 for axis in axes):
-        return reshape_to(x, shape)
-    if x.dtype in (BOOL, FLOAT16):
-        wide = _cast(x, INT32 if x.dtype == BOOL else FLOAT32)
-        return _cast(primitive(wide, axes=axes, keepdims=keepdims), x.dtype)
-    if primitive is reduce_sum and x.primitive is _spread and axes == (x.params["axis"],):
-        return reshape_to(x.operands[1], shape)
-    if primitive is reduce_sum and {2, 3} <= set(axes) and _pooled_image(x) is not None:
-        return reduce_sum(x.operands[0], axes=axes, keepdims=keepdims)
-    return None
-
-
-def _pooled_image(x: Operand) -> Node | None:
-    """The image that was max-pooled, if `x` is its gradient: each window's, moved to the winner."""
-    if type(x) is not Node or x.primitive is not pooling.unpick:
-        return None
-    if any(along.dilation > 1 for along in x.params["windows"]):
-        return None  # A dilated window can hold nothing but padding, and so have no winner.
-    taps = x.operands[1]
-    return taps.operands[0] if taps.primitive is pooling.winners and taps.params == x.params else None
-
-
-def _where(mask: Operand, change: Operand, other: Operand) -> Operand | None:
+def _mask_before_unpicking(
+    node: Node, image: Node, threshold: float, unpicked: Node, pooled: Node, taps: Node, other: float
+) -> Operand | None:
     """A ReLU's gradient before max pooling asks only about winners, so the full image need not be kept."""
-    image = _pooled_image(change)
-    if image is None or type(other) is Node or other != 0 or type(mask) is not Node:
+    if other != 0 or not _keeps_every_window(unpicked, taps):
         return None
-    if mask.primitive is not gt or mask.operands[0] is not image or type(mask.operands[1]) is Node:
-        return None
-    pooled, taps = change.operands
-    passes = gt(pooling.max_pool(image, **change.params), mask.operands[1])
-    return pooling.unpick(where(passes, pooled, other), taps, **change.params)
+    passes = gt(pooling.max_pool(image, **taps.params), threshold)
+    return unpick(where(passes, pooled, other), taps, **taps.params)
 
 
-def _argument_of(extreme: Primitive, x: Node, axes: Shape, keepdims: bool) -> Operand | None:
+def _position_of_extreme(node: Node, x: Node) -> Operand | None:
     if 0 in x.shape:
         return None
+    axes, extreme = node.params["axes"], reduce_max if node.primitive is reductions.argmax else reduce_min
     size = x.shape[axes[0]]
     wins = bits.bit_or(eq(x, extreme(x, axes=axes, keepdims=True)), ne(x, x))
-    candidates = where(wins, _positions(x, axes[0], size), size)
-    return _cast(reduce_min(candidates, axes=axes, keepdims=keepdims), INT64)
+    return _cast(reduce_min(where(wins, _positions(x, axes[0], size), size), **node.params), INT64)
 
 
-def _matmul(a: Node, b: Node, **flags: bool) -> Operand | None:
-    if a.dtype != FLOAT16 or a.device != CPU:  # cuBLAS multiplies half precision as it is.
-        return None
-    return _cast(products.matmul(_cast(a, FLOAT32), _cast(b, FLOAT32), **flags), FLOAT16)
-
-
-def _check_index(indices: Node, size: int, wrap: bool, what: str) -> Operand:
+def _unchecked(node: Node, indices: Node) -> Operand:
     """The check runs apart, before anything that trusts it. What is left fuses with the indices' user."""
     positions = _cast(indices, INT64)
-    return where(lt(positions, 0), add(positions, size), positions) if wrap else positions
+    return (
+        where(lt(positions, 0), add(positions, node.params["size"]), positions)
+        if node.params["wrap"]
+        else positions
+    )
 
 
-def _take_along(x: Node, indices: Node, axis: int) -> Operand | None:
+def _take_by_masking(node: Node, x: Node, indices: Node) -> Operand | None:
     """Picking one element from each computed row, as a loss does, need not store the rows."""
+    axis = node.params["axis"]
     is_computed = x.primitive is not None and x.primitive.fused is not None
     if not is_computed or not is_real(x.dtype) or indices.shape[axis] != 1 or 0 in x.shape:
         return None
     return reduce_sum(where(_one_hot(indices, axis, x.shape[axis]), x, 0), axes=(axis,), keepdims=True)
 
 
-# `where(one_hot, values, 0)`, for a mask that is true once along `axis`: its sum along it is `values`.
-_spread = Primitive(
-    "where",
-    kernel=lambda xp, one_hot, values, axis: where.kernel(xp, one_hot, values, 0),
-    infer=lambda one_hot, values, axis: where.infer(one_hot, values, 0),
-    fused=lambda one_hot, values, axis: where.fused(one_hot, values, 0),  # type: ignore[misc]
-)
-
-
-def _scatter_along(updates: Node, indices: Node, axis: int, size: int) -> Operand | None:
+def _scatter_by_masking(node: Node, updates: Node, indices: Node) -> Operand | None:
+    axis = node.params["axis"]
     if indices.shape[axis] != 1 or updates.dtype == BOOL:
         return None
-    return _spread(_one_hot(indices, axis, size), updates, axis=axis)
+    return _spread(_one_hot(indices, axis, node.params["size"]), updates, axis=axis)
 
 
-REWRITES: dict[Primitive, Callable[..., Node | None]] = {
-    arithmetic.add: _add,
-    arithmetic.mul: _mul,
-    arithmetic.where: _where,
-    arithmetic.guarded_mul_p: _guarded_mul,
-    arithmetic.cast: lambda x, dtype: x if x.dtype == dtype else None,
-    layout.reshape: lambda x, shape: x if x.shape == shape else None,
-    layout.permute: _permute,
-    layout.unslice: _unslice,
-    layout.concat: _concat,
-    reduce_sum: functools.partial(_reduce, reduce_sum),
-    reduce_max: functools.partial(_reduce, reduce_max),
-    reduce_min: functools.partial(_reduce, reduce_min),
-    reductions.reduce_prod: functools.partial(_reduce, reductions.reduce_prod),
-    reductions.argmax: functools.partial(_argument_of, reduce_max),
-    reductions.argmin: functools.partial(_argument_of, reduce_min),
-    products.matmul: _matmul,
-    indexing.check_index: _check_index,
-    indexing.take_along: _take_along,
-    indexing.scatter_along: _scatter_along,
-}
+# The gradient of an image that was max-pooled.
+_UNPICKED = Op(unpick, "pooled", Op(winners, "image", name="taps"), name="unpicked")
+
+rewritten = Rewrites(
+    [
+        # Work that does nothing.
+        (Op(mul, Uniform(1), "x"), _other_factor),
+        (Op(mul, "x", Uniform(1)), _other_factor),
+        (Op(arithmetic.guarded_mul_p, "change", "partial"), _without_guard),
+        (Op(arithmetic.cast, "x"), lambda node, x: x if x.dtype == node.dtype else None),
+        (Op(layout.reshape, "x"), lambda node, x: x if x.shape == node.shape else None),
+        (Op(_REDUCTIONS, "x"), _over_single_elements),
+        # Into terms that have kernels.
+        (Op((*_REDUCTIONS, products.matmul)), _in_a_wider_dtype),
+        (Op((reductions.argmax, reductions.argmin), "x"), _position_of_extreme),
+        (Op(indexing.check_index, "indices"), _unchecked),
+        (Op(layout.unslice, "x"), assembly.from_unslice),
+        (Op(layout.concat), assembly.from_concat),
+        # Fewer large arrays.
+        (Op(add, Op(assemble, name="a"), Op(assemble, name="b")), assembly.side_by_side),
+        (Op(layout.permute, Op(assemble, name="x")), assembly.permuted_pieces),
+        (Op(indexing.take_along, "x", "indices"), _take_by_masking),
+        (Op(indexing.scatter_along, "updates", "indices"), _scatter_by_masking),
+        (Op(reduce_sum, Op(_spread, "mask", "values", name="spread")), _sum_of_spread),
+        (Op(reduce_sum, _UNPICKED), _sum_before_unpicking),
+        (Op(where, Op(gt, "image", Number("threshold")), _UNPICKED, Number("other")), _mask_before_unpicking),
+    ]
+)

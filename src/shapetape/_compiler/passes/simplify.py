@@ -9,7 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from shapetape._compiler.passes.bodies import inlined, tidied
-from shapetape._compiler.passes.rewrites import REWRITES, uniform_value
+from shapetape._compiler.passes.patterns import uniform_value
+from shapetape._compiler.passes.rewrites import rewritten
 from shapetape._core.context import Capture, tracing
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._devices import Array
@@ -96,8 +97,8 @@ class _Simplifier:
                 return self.constant(array)
         if primitive is indexing.check_index:
             self.effects.append(node)
-        if primitive in REWRITES and (rewritten := REWRITES[primitive](*node.operands, **node.params)):
-            return rewritten
+        if (replacement := rewritten(node)) is not None:
+            return replacement
         if primitive.expand is not None and primitive.fused is None and not self._is_native(node):
             expanded: Node = primitive.expand(*node.operands, **node.params)
             return expanded

@@ -6,7 +6,7 @@ from shapetape._compiler.lower.context import LoweringContext
 from shapetape._compiler.lower.operations import Counting
 from shapetape._compiler.lower.registry import register_lowering
 from shapetape._compiler.lower.rules.arithmetic import common_order
-from shapetape._compiler.passes.rewrites import Window, assemble
+from shapetape._compiler.passes.assembly import Window, assemble
 from shapetape._graph.graph import Node
 from shapetape._kernels.specs.view import Shape, View
 from shapetape._primitives import layout
