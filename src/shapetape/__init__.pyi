@@ -679,7 +679,7 @@ if not SHAPETAPE_PLUGIN:
     @overload
     def value_and_grad(function: Any, argnums: int | tuple[int, ...] = ..., has_aux: bool = ...) -> _Untyped:
         """Like `grad`, giving `(what the function returned, gradient)`."""
-    def vmap(function: Any, in_axes: Any = ..., out_axes: Any = ...) -> _Untyped:
+    def vmap(function: Any, in_axes: Any = ..., out_axes: Any = ..., *, randomness: str = ...) -> _Untyped:
         """`function` applied to each slice along an axis, in one pass, with the results stacked.
 
         `in_axes` is a position, a name or None (not mapped): one for all positional arguments, or nested as they

@@ -33,7 +33,9 @@ TRANSFORMS = {
     ],
     "jacobian": _derivatives("_Jacobian", ", *, forward: bool = ..."),
     "hessian": _derivatives("_Hessian", ""),
-    "vmap": ["(function: Any, in_axes: Any = ..., out_axes: Any = ...) -> _Untyped"],
+    "vmap": [
+        "(function: Any, in_axes: Any = ..., out_axes: Any = ..., *, randomness: str = ...) -> _Untyped"
+    ],
 }
 
 

@@ -10,6 +10,8 @@ from shapetape._shapes.errors import ShapeError
 from shapetape._shapes.sizes import Shape, checked_size, differ, merge
 from shapetape._shapes.wording import format_shape
 
+NOT_A_PAIR = "scan: the function must return a pair (carry, y); y may be None if there is nothing to stack"
+
 
 def scan_length(shapes: Sequence[Shape], length: Any = None) -> Extent:
     """The number of rounds: the first size of each of the `shapes`, and `length` if it is given."""

@@ -22,7 +22,7 @@ from shapetape._graph.control import reverse as reverse_rules
 from shapetape._graph.nested import NestedCapture
 from shapetape._primitives.builders import like_first
 from shapetape._shapes import rules
-from shapetape._shapes.loops import same_carry, scan_length
+from shapetape._shapes.loops import NOT_A_PAIR, same_carry, scan_length
 from shapetape._tensor import stack
 from shapetape._tensor.conversion import converted, from_data
 from shapetape._transforms.branches import cond, condition_of, is_readable
@@ -36,12 +36,13 @@ from shapetape._transforms.nesting import (
     write_back,
 )
 
+# Without the plugin, a checker knows only what the body returns: the first carry may differ in its tape.
 Carry = TypeVar("Carry")
 
 
 def scan(
-    f: Callable[[Carry, Any], tuple[Carry, Any]],
-    init: Carry,
+    f: Callable[[Any, Any], tuple[Carry, Any]],
+    init: Any,
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
@@ -69,9 +70,9 @@ def scan(
 
 
 def while_loop(
-    condition: Callable[[Carry], Any],
-    body: Callable[[Carry], Carry],
-    init: Carry,
+    condition: Callable[[Any], Any],
+    body: Callable[[Any], Carry],
+    init: Any,
     *,
     max_steps: int | None = None,
 ) -> Carry:
@@ -195,9 +196,7 @@ class _Carry:
 
 def _pair(returned: Any) -> Sequence[Any]:
     if not isinstance(returned, (tuple, list)) or len(returned) != 2:
-        raise TypeError(
-            "scan: the function must return a pair (carry, y); y may be None if there is nothing to stack"
-        )
+        raise TypeError(NOT_A_PAIR)
     return returned
 
 

@@ -29,7 +29,7 @@ from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import parameter_names
 from shapetape._shapes.table.rows import Row
 from shapetape._shapes.wording import format_shape
-from shapetape.mypy_plugin import _containers, _data, _layers, _transforms
+from shapetape.mypy_plugin import _containers, _data, _layers, _loops, _transforms
 from shapetape.mypy_plugin._arguments import Actual, Argument, arguments_of
 from shapetape.mypy_plugin._attributes import IDENTITY, is_optional_layer
 from shapetape.mypy_plugin._operations import apply_row, kinds_of
@@ -94,6 +94,8 @@ def function_result(site: Site, call: Call, node: SymbolNode) -> Type:
         return _data.tensor_of_data(site, arguments_of(call, signature))
     if node.fullname.startswith("shapetape._transforms.") and node.name in _transforms.NAMES:
         return _transforms.transform(site, node.name, arguments_of(call, signature), default)
+    if node.fullname in _loops.FULLNAMES:
+        return _loops.result(site, node.name, arguments_of(call, signature), default)
     rows = table.load()
     if row := rows.get(f"{namespace}.{node.name}") or rows.get(f"nn.{node.name}"):
         return apply_row(site, row, arguments_of(call, signature, _wanted(row)), default)

@@ -29,7 +29,7 @@ from mypy.typeanal import TypeAnalyser
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from shapetape._shapes import table
-from shapetape.mypy_plugin import _attributes, _calls, _collections, _numbers, _widening
+from shapetape.mypy_plugin import _attributes, _calls, _collections, _loops, _numbers, _widening
 from shapetape.mypy_plugin._arguments import Actual, Argument
 from shapetape.mypy_plugin._messages import Editor
 from shapetape.mypy_plugin._operations import apply_row
@@ -93,6 +93,8 @@ class ShapePlugin(Plugin):
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[FunctionSigContext], FunctionLike] | None:
+        if fullname in _loops.FULLNAMES:
+            return partial(self._loop_signature, _loops.FULLNAMES[fullname])
         node = self._find(fullname)
         if fullname.startswith(_OURS) and not isinstance(node, TypeInfo):
             return None
@@ -210,6 +212,14 @@ class ShapePlugin(Plugin):
         if len(context.type.args) == 1:
             return context.api.analyze_type(context.type.args[0])
         return Instance(self._lookup(f"{RANKS}._Typed"), [])
+
+    def _loop_signature(self, name: str, context: FunctionSigContext) -> FunctionLike:
+        site, default = self._site(context), context.default_signature
+        return (
+            site.guarded(lambda: _loops.signature(site, name, default, context.args), default)
+            if site
+            else default
+        )
 
     def _specialize(
         self, op: str | None, node: SymbolNode | None, context: FunctionSigContext | MethodSigContext

@@ -66,11 +66,11 @@ def transform(site: Site, name: str, arguments: Sequence[Argument], default: Typ
             return default
         points = several.items
     actuals = list(map(Actual, points))
-    output = _on_tapes(site, _output(site, function, actuals), actuals)
+    output = _on_tapes(site, output_of(site, function, actuals), actuals)
     if name == "jvp":
         return tuple_type([output, output], site.lookup)
-    cotangent = _each_tensor(site, output, lambda tensor: replace(tensor, tape=anything()))
-    changes = _each_tensor(
+    cotangent = each_tensor(site, output, lambda tensor: replace(tensor, tape=anything()))
+    changes = each_tensor(
         site,
         _by_modules(site, tuple_type(points, site.lookup)),
         lambda tensor: replace(tensor, tape=anything()),
@@ -108,7 +108,7 @@ def _derived(
         raise Undecided
     chosen = [_as_tensors(site, positional[number]) for number in numbers]
     point = tuple_type(chosen, site.lookup) if isinstance(argnums, tuple) else chosen[0]
-    output = _output(site, function, actuals)
+    output = output_of(site, function, actuals)
     if name in ("jacobian", "hessian"):
         return reduce(
             lambda result, _: _by_point(site, result, point), range(1 + (name == "hessian")), output
@@ -122,7 +122,7 @@ def _derived(
     if name == "grad":
         return tuple_type([point, aux], site.lookup) if has_aux else point
     if not has_aux:
-        output = _each_tensor(site, output, lambda tensor: replace(tensor, shape=()))
+        output = each_tensor(site, output, lambda tensor: replace(tensor, shape=()))
     return tuple_type([output, point], site.lookup)
 
 
@@ -134,7 +134,7 @@ def _by_point(site: Site, output: Type, point: Type) -> Type:
         if outer is None:
             return None
         shape = outer.shape
-        return _each_tensor(
+        return each_tensor(
             site,
             _with_more_axes(point),
             lambda inner: replace(
@@ -164,7 +164,7 @@ def _mapped(
 
         return one_slice
 
-    slices = [Actual(_each_tensor(site, actual.type, slicer(axis))) for actual, axis in zip(actuals, axes)]
+    slices = [Actual(each_tensor(site, actual.type, slicer(axis))) for actual, axis in zip(actuals, axes)]
     (size,) = reduce(
         lambda known, other: rules.same(f"{name}: the mapped axes", known, (other,)), sizes, (UNKNOWN,)
     )
@@ -175,14 +175,14 @@ def _mapped(
         position = rules.new_axis_index(name, tensor.shape, out_axes)
         return replace(tensor, shape=(*tensor.shape[:position], size, *tensor.shape[position:]))
 
-    return _each_tensor(site, _with_more_axes(_output(site, function, [*slices, *actuals[count:]])), stacked)
+    return each_tensor(site, _with_more_axes(output_of(site, function, [*slices, *actuals[count:]])), stacked)
 
 
-def _output(site: Site, function: Type, actuals: Sequence[Actual]) -> Type:
+def output_of(site: Site, function: Type, actuals: Sequence[Actual]) -> Type:
     """What the function returns. A transform takes tensors on a tape whether or not the function does."""
     loose = [
         Actual(
-            _each_tensor(site, actual.type, lambda t: replace(t, tape=anything())),
+            each_tensor(site, actual.type, lambda t: replace(t, tape=anything())),
             None,
             actual.kind,
             actual.name,
@@ -200,7 +200,7 @@ def _on_tapes(site: Site, result: Type, actuals: Sequence[Actual]) -> Type:
     tensors = [describe(part) for actual in actuals for part in parts(actual.type) if is_tensor(part)]
     tapes = [tensor.tape for tensor in tensors if tensor]
     tape = merged_tape(tapes, site.lookup) if tapes else anything()
-    return _each_tensor(site, result, lambda tensor: replace(tensor, tape=tape))
+    return each_tensor(site, result, lambda tensor: replace(tensor, tape=tape))
 
 
 def _as_tensors(site: Site, point: Type) -> Type:
@@ -229,7 +229,9 @@ def _with_more_axes(tree: Type) -> Type:
     return rewrite(tree, lambda part: anything() if _is_gradients(part) else None)
 
 
-def _each_tensor(site: Site, tree: Type, change: Callable[[Described], Described]) -> Type:
+def each_tensor(site: Site, tree: Type, change: Callable[[Described], Described]) -> Type:
+    """`tree` with each tensor changed."""
+
     def leaf(part: Type) -> Type | None:
         tensor = describe(part) if is_tensor(part) else None
         return tensor_type(change(tensor), site.lookup) if tensor else None
