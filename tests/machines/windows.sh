@@ -9,6 +9,7 @@ export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
 
 if [ ! -d "$home/packages" ]; then
     CONDA_OVERRIDE_WIN=10 micromamba create -qy -p "$home/python" --platform win-64 -c conda-forge "python=$VERSION"
+    rm "$home/python/DLLs/_wmi.pyd"  # It calls a function that Wine lacks, and `platform` does without it.
     wine winecfg -v win10
     python3 tests/machines/requirements.py >"$home/requirements.txt"
     # pip judges markers by this machine, so it must be told of pytest's need on Windows.
