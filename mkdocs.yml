@@ -13,6 +13,7 @@ nav:
   - files.md
   - devices.md
   - distributed.md
+  - machines.md
   - notebooks.md
   - ci.md
   - from-pytorch.md

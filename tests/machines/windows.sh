@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The quick tests on Python for Windows, under Wine. It needs wine and micromamba, and writes only under build/.
+# The quick tests on Python for Windows, under Wine. It needs micromamba, and Debian's packages wine and
+# binutils-mingw-w64-x86-64. It writes only under build/.
 set -euo pipefail
 VERSION=3.12
 home=$PWD/build/machines/windows
@@ -16,6 +17,10 @@ if [ ! -d "$home/packages" ]; then
     "${PIP:-pip}" install -q --target "$home/packages" --python-version "$VERSION" --platform win_amd64 \
         --only-binary :all: --no-compile -r "$home/requirements.txt" colorama
 fi
+
+# Extensions written in Rust (safetensors, mypy's parser) want a source of random bytes that Wine 8 lacks.
+echo 'EXPORTS ProcessPrng=advapi32.SystemFunction036' >"$home/random.def"
+x86_64-w64-mingw32-ld -shared -e 0 "$home/random.def" -o "$home/python/bcryptprimitives.dll"
 
 # Wine's console needs pipes on both sides.
 true | PYTHONPATH="Z:$PWD/src;Z:$home/packages" wine "$home/python/python.exe" -m pytest -q @tests/machines/quick.txt 2>&1 | cat
