@@ -218,3 +218,49 @@ def accumulated(model: nn.Linear[L[2], L[1]], parts: list[Tensor]) -> st.Gradien
 
 unannotated(nn.Linear(2, 1), st.ones(3, 2))  # type: ignore[no-untyped-call]
 accumulated(nn.Linear(2, 1), [st.ones(2)])
+
+
+class Configured(nn.Module):
+    def __init__(self, normalize: bool) -> None:
+        self.normalize = normalize
+        self.norm = nn.LayerNorm(3) if normalize else None
+        self.gain = nn.Parameter(st.ones(3)) if normalize else None
+        self.parts = {"first": nn.Linear(3, 3), "rest": [nn.ReLU()]}
+        for name in ("low", "high"):
+            self.register_buffer(name, st.ones(3))
+
+    def forward(self, x: Tensor1D[L[3]]) -> Tensor1D[L[3]]:
+        if self.normalize:
+            x = self.norm(x) * self.gain + self.gain.exp()
+        for layer in self.parts["rest"]:
+            x = layer(self.parts["first"](x))
+        return x.clamp(self.low, self.high)
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.total, self.last = 0, None
+
+    def add(self, x: Tensor1D[L[3]]) -> None:
+        self.total += x
+        self.last = x
+
+
+def norm_of(tensors: list[Tensor], layers: dict[str, nn.Module]) -> float:
+    return sum(float(tensor.norm()) for tensor in tensors) + len(layers)
+
+
+def surgery() -> None:
+    Meter().add(Configured(True)(st.ones(3)))
+    layer, alike = nn.Linear(3, 4), [st.ones(2), st.ones(2)]
+    by_name = {"layer": layer}
+    norm_of(alike, by_name)
+    layer.weight, layer.bias = nn.Parameter(st.ones(7, 3)), None
+    layer.is_pruned = True
+    assert layer.is_pruned and (layer(st.ones(3)) + st.ones(7)).ndim
+    layer.wieght = nn.Parameter(st.ones(7, 3))  # rejected statically: has no attribute "wieght"
+    table, head = nn.Embedding(5, 3), nn.Linear(5, 3)
+    head.weight = table.weight  # rejected statically: weight must be (3, 5), not (5, 3)
+
+
+surgery()

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from mypy.checker import TypeChecker
+from mypy.checker_state import checker_state
 from mypy.erasetype import erase_typevars
 from mypy.nodes import (
     ARG_POS,
@@ -22,16 +24,28 @@ from mypy.nodes import (
     Var,
 )
 from mypy.plugin import AttributeContext, ClassDefContext, MethodSigContext
+from mypy.server.subexpr import get_subexpressions
+from mypy.subtypes import is_subtype
 from mypy.typeops import bind_self
 from mypy.types import CallableType, Instance, NoneType, PartialType, Type, get_proper_type
 
+from shapetape.mypy_plugin._expressions import imports_shapetape
+from shapetape.mypy_plugin._layers import NN
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import anything
 from shapetape.mypy_plugin._statements import assignments_in, blocks_of, current_statements, statements_in
-from shapetape.mypy_plugin._tensors import UNRANKED, Described, class_name, describe, tensor_type
+from shapetape.mypy_plugin._tensors import (
+    MODULE,
+    UNRANKED,
+    Described,
+    class_name,
+    describe,
+    is_any,
+    number_kind,
+    tensor_type,
+)
 from shapetape.mypy_plugin._walking import is_tensor, mentions_sizes, parts, rewrite
 from shapetape.mypy_plugin._widening import (
-    MODULE,
     UNKNOWN_LAYER,
     attribute_variable,
     changes_so_far,
@@ -54,7 +68,14 @@ def prepare_model(context: ClassDefContext) -> None:
     for method in methods:
         _assign_buffers(method.body)
     changed = {name for method in methods if method.name != "__init__" for name in _attributes_set(method)}
-    context.cls.info.metadata.setdefault(_METADATA, {})["changed"] = sorted(changed)
+    calls = (node for method in methods for node in get_subexpressions(method) if isinstance(node, CallExpr))
+    facts = {"changed": sorted(changed), "dynamic": any(map(_sets_unknown_name, calls))}
+    context.cls.info.metadata.setdefault(_METADATA, {}).update(facts)
+
+
+def has_dynamic_attributes(info: TypeInfo) -> bool:
+    """Whether a model sets attributes by names that it computes."""
+    return any(base.metadata.get(_METADATA, {}).get("dynamic") for base in info.mro)
 
 
 def may_change(info: TypeInfo, name: str) -> bool:
@@ -62,16 +83,27 @@ def may_change(info: TypeInfo, name: str) -> bool:
     node = info.names[name].node if name in info.names else None
     if not isinstance(node, Var) or is_declared(node) or info.fullname.startswith("shapetape."):
         return False
-    return node.type is not None and (info.has_base(MODULE) or holds_parts(node.type))
+    if node.type is None or info.has_base(MODULE) or holds_parts(node.type):
+        return node.type is not None
+    checker = checker_state.type_checker
+    is_own = (
+        isinstance(checker, TypeChecker)
+        and checker.tree.fullname == info.module_name
+        and imports_shapetape(checker.tree)
+    )
+    return is_own and (isinstance(get_proper_type(node.type), NoneType) or number_kind(node.type) is not None)
 
 
 def attribute_type(site: Site, context: AttributeContext, typ: Type) -> Type:
     """The type of such an attribute, to which mypy has given the type `typ`."""
     node = site.node
     variable = attribute_variable(site, node) if isinstance(node, MemberExpr) else None
-    if variable is None or is_declared(variable) or isinstance(variable.type, PartialType):
+    if variable is None or not isinstance(node, MemberExpr) or isinstance(variable.type, PartialType):
         return typ
-    assert isinstance(node, MemberExpr)
+    if is_declared(variable):
+        return _replace_weight(site, node, context.type, typ) if context.is_lvalue else typ
+    if is_layer(context.type):
+        typ = _without_objects(typ)
     if variable.name in variable.info.metadata.get(_METADATA, {}).get("changed", ()):
         typ = _without_placeholder(site, typ)
     if change := changes_so_far(site).attributes.get(variable):
@@ -119,7 +151,7 @@ def _assign(site: Site, target: MemberExpr, old: Type) -> Type:
     given = site.infer(value) if value else anything()
     if not (holds_parts(old) or holds_parts(given)):
         return old
-    new = widened(site, old, given)
+    new = anything() if isinstance(get_proper_type(old), NoneType) else widened(site, old, given)
     if new != old:
         retype(site, target, old, new)
     if any(map(is_layer, members_of(old))) and given not in members_of(old):
@@ -127,6 +159,21 @@ def _assign(site: Site, target: MemberExpr, old: Type) -> Type:
     # No value is a subtype of the types that stand for "unknown", though they are of every type.
     is_unknown = any(class_name(part) in (UNRANKED, UNKNOWN_LAYER) for part in parts(new))
     return anything() if is_unknown else new
+
+
+def _replace_weight(site: Site, target: MemberExpr, layer: Type, declared: Type) -> Type:
+    """A new `Parameter` may resize one of our layers, as pruning does. A weight that is tied must fit."""
+    value, layer = _value_for(site, target), get_proper_type(layer)
+    if value is None or not (isinstance(layer, Instance) and is_layer(layer) and is_tensor(declared)):
+        return declared
+    given = get_proper_type(site.infer(value))
+    is_new = isinstance(value, CallExpr) and getattr(value.callee, "name", None) == "Parameter"
+    if not layer.type.fullname.startswith(NN) or not (is_new or isinstance(given, NoneType)):
+        return declared
+    if is_new and not is_subtype(given, declared):
+        retype(site, target.expr, layer, site.instance(layer.type.fullname))
+        note_rebuilt(site, target.expr)
+    return anything()
 
 
 def _value_for(site: Site, target: MemberExpr) -> Expression | None:
@@ -146,7 +193,18 @@ def _without_placeholder(site: Site, typ: Type) -> Type:
         return site.instance(UNRANKED)
     if class_name(typ) == IDENTITY:
         return site.instance(UNKNOWN_LAYER)
-    return anything() if isinstance(get_proper_type(typ), NoneType) else typ
+    is_none = all(
+        isinstance(get_proper_type(member), NoneType) or is_any(member) for member in members_of(typ)
+    )
+    return anything() if is_none else typ
+
+
+def _without_objects(typ: Type) -> Type:
+    """A dict of layers and lists of them is a `dict[str, object]` to mypy, with which nothing can be done."""
+    typ = get_proper_type(typ)
+    if isinstance(typ, Instance) and typ.args and class_name(typ.args[-1]) == "builtins.object":
+        return typ.copy_modified(args=[*typ.args[:-1], anything()])
+    return typ
 
 
 def _methods(model: ClassDef) -> Iterator[FuncDef]:
@@ -160,6 +218,13 @@ def _attributes_set(method: FuncDef) -> Iterator[str]:
     for target, _ in assignments_in(statements_in(method.body.body)):
         if isinstance(target, MemberExpr) and _is_self(target.expr):
             yield target.name
+
+
+def _sets_unknown_name(call: CallExpr) -> bool:
+    callee, first = call.callee, call.args[0] if call.args else None
+    if isinstance(callee, MemberExpr):
+        return callee.name == "register_buffer" and not isinstance(first, StrExpr)
+    return isinstance(callee, NameExpr) and callee.name == "setattr"
 
 
 def _is_self(expression: Expression) -> bool:

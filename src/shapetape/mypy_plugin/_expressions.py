@@ -6,6 +6,7 @@ from mypy.nodes import (
     FuncDef,
     IntExpr,
     MemberExpr,
+    MypyFile,
     NameExpr,
     OpExpr,
     RefExpr,
@@ -104,10 +105,12 @@ def _involves_size(site: Site, expression: Expression) -> bool:
 
 def uses_shapetape(site: Site) -> bool:
     """Whether this module imports anything of ours. In others, plain arithmetic is left as mypy has it."""
-    return any(
-        (symbol.fullname or "").partition(".")[0] == "shapetape"
-        for symbol in site.checker.tree.names.values()
-    )
+    return imports_shapetape(site.checker.tree)
+
+
+def imports_shapetape(module: MypyFile) -> bool:
+    """Whether a module has a name for anything of ours."""
+    return any((symbol.fullname or "").partition(".")[0] == "shapetape" for symbol in module.names.values())
 
 
 def _is_only_value(site: Site, value: OpExpr) -> bool:

@@ -3,7 +3,6 @@
 No hook is asked about a `return` or an assignment, so these are read as mypy reports them.
 """
 
-import re
 from collections.abc import Iterator
 
 from mypy import errorcodes
@@ -12,28 +11,19 @@ from mypy.checker_state import checker_state
 from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import AssignmentStmt, Expression, MemberExpr, NameExpr, ReturnStmt
-from mypy.server.subexpr import get_subexpressions
 from mypy.subtypes import is_subtype
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
 from shapetape._shapes import binding
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sizes import differ
-from shapetape.mypy_plugin._expressions import uses_shapetape
-from shapetape.mypy_plugin._layers import NN
+from shapetape.mypy_plugin._leniency import is_false_alarm
 from shapetape.mypy_plugin._signatures import said
 from shapetape.mypy_plugin._site import SHAPE, Site
 from shapetape.mypy_plugin._sizes import Lookup
 from shapetape.mypy_plugin._statements import assignments_in, current_statements
-from shapetape.mypy_plugin._tensors import RANKS, TENSOR, Described, class_name, describe, ignores_tape
-from shapetape.mypy_plugin._walking import mentions_tensor
-from shapetape.mypy_plugin._widening import MODULE, holds_parts, members_of
-
-# A total that starts as 0, and gains values of unknown type, is `int | Any`: no hook hears of such a sum.
-_TOTAL = r'"(?:(?:int|float|Literal\[0\]) \| )*Any(?: \| (?:int|float|Literal\[0\]))*"'
-_TOTAL_AS_TENSOR = re.compile(rf'(?:type|got) {_TOTAL}[;,] expected "(?:Tensor|Value)')
-_METHOD_OF_TOTAL = re.compile(rf'Item "(?:int|float)" of {_TOTAL} has no attribute "(\w+)"')
-_NO_ATTRIBUTE = re.compile(r'^(?:Item )?"?(\w+)[^"]*?"? (?:of ".*" )?has no attribute "(\w+)"')
+from shapetape.mypy_plugin._tensors import RANKS, Described, class_name, describe, ignores_tape
+from shapetape.mypy_plugin._widening import holds_parts, members_of
 
 
 class Editor:
@@ -42,9 +32,8 @@ class Editor:
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
         self._watcher: ErrorWatcher | None = None
-        self._replaced: tuple[
-            object, ...
-        ] = ()  # The place and code of the last error that is not mypy's now.
+        # The place and code of the last error that was dropped or reworded, whose notes must go too.
+        self._edited: tuple[object, ...] = ()
 
     def attend(self, errors: Errors) -> None:
         """Start reading, after every watcher of mypy's own, with which it tries things out."""
@@ -55,52 +44,32 @@ class Editor:
     def _is_dropped(self, file: str, error: ErrorInfo) -> bool:
         checker, place = checker_state.type_checker, (file, error.line, error.column, error.code)
         if error.severity != "error":
-            return place == self._replaced
+            return place == self._edited
         if not isinstance(checker, TypeChecker) or checker.tree.fullname.startswith("shapetape."):
             return False
         ignores = checker.errors.ignored_lines.get(file, {})
         if any(checker.errors.is_ignored_error(line, error, ignores) for line in error.origin_span):
             return False  # So that the user's `type: ignore` stays in use.
         site = Site(checker, checker.tree, self._lookup)
-        if error.code in (errorcodes.RETURN_VALUE, errorcodes.ASSIGNMENT):
-            try:
-                _compare_again(site, error)
-            except ShapeError as mismatch:
-                error.message, error.code, self._replaced = str(mismatch), SHAPE, place
-                return False
-            except Undecided:
-                pass
-            else:
-                self._replaced = place
-                return True
-        return _is_about_the_unknown(site, error)
+        words = site.guarded(lambda: _in_our_words(site, error), error.message)
+        if words != error.message:
+            self._edited = place
+            error.message, error.code = words, SHAPE
+        return not words
 
 
-def _is_about_the_unknown(site: Site, error: ErrorInfo) -> bool:
-    """Whether mypy objects to a value that is a tensor or a layer, for all that anyone can tell."""
-    if error.code == errorcodes.NO_ANY_RETURN:  # No worse than the tensors of unknown rank that we accept.
-        return all(map(mentions_tensor, site.checker.return_types[-1:]))
-    if found := _METHOD_OF_TOTAL.match(error.message):
-        return uses_shapetape(site) and site.lookup(TENSOR).get(found[1]) is not None
-    if found := _NO_ATTRIBUTE.match(error.message):
-        return any(_is_some_layer(owner, found[1]) for owner in _owners(site.checker, error.line, found[2]))
-    return _TOTAL_AS_TENSOR.search(error.message) is not None and uses_shapetape(site)
-
-
-def _owners(checker: TypeChecker, line: int, attribute: str) -> Iterator[Type]:
-    """The types whose attribute of this name is read on this line."""
-    function = checker.scope.current_function()
-    for node in get_subexpressions(function or checker.tree):
-        if isinstance(node, MemberExpr) and (node.line, node.name) == (line, attribute):
-            yield from members_of(checker.lookup_type(node.expr)) if checker.has_type(node.expr) else ()
-
-
-def _is_some_layer(typ: Type, name: str) -> bool:
-    """Whether this is a base of our layers, which is all that mypy infers for a list of unlike ones."""
-    fullname = class_name(typ) or ""
-    return fullname.endswith(f".{name}") and (
-        fullname == MODULE or (fullname.startswith(NN) and name[0] == "_")
-    )
+def _in_our_words(site: Site, error: ErrorInfo) -> str:
+    """What to say in place of an error, which is nothing if it is false."""
+    if error.code in (errorcodes.RETURN_VALUE, errorcodes.ASSIGNMENT):
+        try:
+            _compare_again(site, error)
+        except ShapeError as mismatch:
+            return str(mismatch)
+        except Undecided:
+            pass
+        else:
+            return ""
+    return "" if is_false_alarm(site, error) else error.message
 
 
 def _compare_again(site: Site, error: ErrorInfo) -> None:

@@ -37,6 +37,7 @@ from shapetape.mypy_plugin._signatures import specialize
 from shapetape.mypy_plugin._site import SHAPE, Site
 from shapetape.mypy_plugin._sizes import ARITHMETIC_MODULE, is_size_variable
 from shapetape.mypy_plugin._tensors import (
+    MODULE,
     RANKS,
     TENSOR,
     describe,
@@ -50,7 +51,7 @@ FLAG = "SHAPETAPE_PLUGIN"
 
 _OURS = "shapetape."
 _FOREIGN = ("builtins.", "typing.", "numpy.", "collections.")
-_JOINABLE = (TENSOR, "shapetape.nn._module.Module", f"{ARITHMETIC_MODULE}.Arithmetic")
+_JOINABLE = (TENSOR, MODULE, f"{ARITHMETIC_MODULE}.Arithmetic")
 _PARAMETER = "shapetape._tensor.types.parameter.Parameter"
 _SET_LAYER = "shapetape.nn._containers._Chain.__setitem__"
 _BIND_COMPILED = "shapetape._compiler.jit.compiled.Compiled.__get__"
@@ -258,7 +259,7 @@ def _is_claimed(info: TypeInfo, name: str) -> bool:
 
 def _prepare_class(context: ClassDefContext) -> None:
     _let_sizes_join(context)
-    if context.cls.info.has_base(_widening.MODULE) and not context.cls.fullname.startswith(_OURS):
+    if context.cls.info.has_base(MODULE) and not context.cls.fullname.startswith(_OURS):
         _attributes.prepare_model(context)
 
 

@@ -44,7 +44,8 @@ from shapetape.mypy_plugin._tensors import (
     is_any,
     unknown_tensor,
 )
-from shapetape.mypy_plugin._walking import mentions_sizes, normalized, parts
+from shapetape.mypy_plugin._walking import is_loose_collection, mentions_sizes, normalized, parts
+from shapetape.mypy_plugin._widening import members_of
 
 _TAPES = {NONE_TAPE: "no tape", OWNED_TAPE: "a tape"}
 
@@ -141,6 +142,8 @@ class _Matcher:
             fit = [self._match(f"{name}[{i}]", *triple) for i, triple in triples]
             return all(fit) and class_name(formal.partial_fallback) == "builtins.tuple"
         if isinstance(formal, Instance):
+            if _holds_any_of(formal, actual):
+                return True
             self._generic(name, formal, actual, expression)
         elif isinstance(formal, CallableType) and isinstance(actual, CallableType) and not actual.variables:
             for pair in zip([*formal.arg_types, formal.ret_type], [*actual.arg_types, actual.ret_type]):
@@ -200,6 +203,16 @@ class _Matcher:
             if not is_subtype(actual, wanted):
                 self.problems.append(f"{name} must have {said(wanted)}, but has {said(actual)}")
         return declared.shape is not None or given.shape is None or len(given.shape) > 4
+
+
+def _holds_any_of(formal: Instance, actual: Type) -> bool:
+    """Whether a `list[Tensor]` or a `dict[str, Module]` got one of a narrower type, which mypy inferred."""
+    return is_loose_collection(formal) and all(
+        isinstance(given, Instance)
+        and given.type is formal.type
+        and all(map(is_subtype, given.args, formal.args))
+        for given in map(get_proper_type, members_of(actual))
+    )
 
 
 def _items(expression: Expression | None) -> list[Expression]:

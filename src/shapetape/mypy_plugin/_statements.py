@@ -6,6 +6,8 @@ from mypy.checker import TypeChecker
 from mypy.nodes import (
     AssignmentStmt,
     Block,
+    ClassDef,
+    Decorator,
     Expression,
     ForStmt,
     FuncDef,
@@ -29,6 +31,15 @@ def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
         yield statement
         for block in blocks_of(statement):
             yield from statements_in(block.body)
+
+
+def all_statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements of a scope, and of the functions and classes within it."""
+    for statement in statements_in(body):
+        yield statement
+        inner = statement.func if isinstance(statement, Decorator) else statement
+        if isinstance(inner, FuncDef | ClassDef):
+            yield from all_statements(inner.body.body if isinstance(inner, FuncDef) else inner.defs.body)
 
 
 def blocks_of(statement: Statement) -> Iterator[Block]:

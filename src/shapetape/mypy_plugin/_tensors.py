@@ -23,6 +23,7 @@ from shapetape._shapes.table.outcomes import common
 from shapetape.mypy_plugin._sizes import Lookup, anything, is_integer, size_of, size_type
 
 TENSOR = "shapetape._tensor.types.base.Tensor"
+MODULE = "shapetape.nn._module.Module"
 RANKS = "shapetape._tensor.types.ranks"
 UNRANKED = f"{RANKS}.TensorOfUnknownRank"
 NONE_TAPE = "shapetape._autodiff.tape.NoneTape"

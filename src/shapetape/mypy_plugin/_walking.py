@@ -23,7 +23,7 @@ from shapetape.mypy_plugin._sizes import (
     size_of,
     size_type,
 )
-from shapetape.mypy_plugin._tensors import TENSOR
+from shapetape.mypy_plugin._tensors import MODULE, TENSOR, class_name
 
 
 def parts(typ: Type) -> Iterator[Type]:
@@ -73,11 +73,21 @@ def mentions_tensor(typ: Type) -> bool:
     return any(map(is_tensor, parts(typ)))
 
 
+def is_loose_collection(typ: Instance) -> bool:
+    """Whether this is a list or a dict of any tensors, or of any layers."""
+    is_collection = typ.type.fullname in ("builtins.list", "builtins.dict") and bool(typ.args)
+    return is_collection and class_name(typ.args[-1]) in (TENSOR, MODULE)
+
+
 def mentions_sizes(typ: Type) -> bool:
     """Whether a tensor, or another class that is generic in a size, appears anywhere in a type."""
     return any(
         isinstance(part := get_proper_type(item), Instance)
-        and (is_tensor(part) or any(map(is_size_variable, part.type.defn.type_vars)))
+        and (
+            is_tensor(part)
+            or is_loose_collection(part)
+            or any(map(is_size_variable, part.type.defn.type_vars))
+        )
         for item in parts(typ)
     )
 

@@ -16,10 +16,17 @@ from mypy.types import Instance, NoneType, TupleType, Type, UnionType, get_prope
 
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import anything, is_integer
-from shapetape.mypy_plugin._tensors import describe, either, is_any, number_kind, tensor_type, unknown_tensor
+from shapetape.mypy_plugin._tensors import (
+    MODULE,
+    describe,
+    either,
+    is_any,
+    number_kind,
+    tensor_type,
+    unknown_tensor,
+)
 from shapetape.mypy_plugin._walking import is_tensor, parts
 
-MODULE = "shapetape.nn._module.Module"
 UNKNOWN_LAYER = "shapetape.nn._containers.LayerOfUnknownType"
 
 
@@ -81,6 +88,8 @@ def widened(site: Site, old: Type, new: Type) -> Type:
         return old
     members = [*members_of(old), *members_of(new)]
     values = [member for member in members if not isinstance(get_proper_type(member), NoneType)]
+    if not values:
+        return old
     joined = reduce(lambda a, b: _joined(site, a, b), values)
     return joined if len(values) == len(members) else UnionType.make_union([joined, NoneType()])
 

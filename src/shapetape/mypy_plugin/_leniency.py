@@ -1,0 +1,78 @@
+"""mypy's objections to correct models, where it knows too little of a tensor or a layer to be sure."""
+
+import re
+from collections.abc import Iterator
+
+from mypy import errorcodes
+from mypy.errors import ErrorInfo
+from mypy.nodes import Expression, MemberExpr, StrExpr
+from mypy.server.subexpr import get_subexpressions
+from mypy.types import Instance, NoneType, get_proper_type
+
+from shapetape.mypy_plugin._attributes import has_dynamic_attributes
+from shapetape.mypy_plugin._expressions import uses_shapetape
+from shapetape.mypy_plugin._layers import NN
+from shapetape.mypy_plugin._site import Site
+from shapetape.mypy_plugin._statements import all_statements, assignments_in
+from shapetape.mypy_plugin._tensors import MODULE, TENSOR
+from shapetape.mypy_plugin._walking import mentions_tensor
+from shapetape.mypy_plugin._widening import holds_parts, is_inferred, is_layer, members_of
+
+# A total that starts as 0, and gains values of unknown type, is `int | Any`: no hook hears of such a sum.
+_TOTAL = r'"(?:(?:int|float|Literal\[0\]) \| )*Any(?: \| (?:int|float|Literal\[0\]))*"'
+_TOTAL_AS_TENSOR = re.compile(rf'(?:type|got) {_TOTAL}[;,] expected "(?:Tensor|Value)')
+_METHOD_OF_TOTAL = re.compile(rf'Item "(?:int|float)" of {_TOTAL} has no attribute "(\w+)"')
+_NO_ATTRIBUTE = re.compile(r'^(?:Item )?"?(\w+)[^"]*?"? (?:of ".*" )?has no attribute "(\w+)"')
+_ABOUT_NONE = re.compile(r'^Item "None"|"None" not callable|^Unsupported .*"None"|type "[^"]* \| None"')
+
+
+def is_false_alarm(site: Site, error: ErrorInfo) -> bool:
+    """Whether mypy objects to what is a tensor or a layer, and a fit one, for all that anyone can tell."""
+    if error.code == errorcodes.NO_ANY_RETURN:  # No worse than a tensor of unknown rank, which we accept.
+        return any(map(mentions_tensor, site.checker.return_types[-1:]))
+    if not uses_shapetape(site):
+        return False
+    if found := _METHOD_OF_TOTAL.match(error.message):
+        return site.lookup(TENSOR).get(found[1]) is not None
+    if _ABOUT_NONE.search(error.message):
+        return any(_is_optional_part(site, node) for node in _nodes_at(site, error))
+    if found := _NO_ATTRIBUTE.match(error.message):
+        members = (node for node in _nodes_at(site, error) if isinstance(node, MemberExpr))
+        return any(_may_have(site, node, found[1]) for node in members if node.name == found[2])
+    return _TOTAL_AS_TENSOR.search(error.message) is not None
+
+
+def _nodes_at(site: Site, error: ErrorInfo) -> Iterator[Expression]:
+    """The expressions within the one that the error points at."""
+    start, end = (error.line, error.column), (error.end_line, error.end_column)
+    for node in get_subexpressions(site.checker.scope.current_function() or site.checker.tree):
+        if start <= (node.line, node.column) < end:
+            yield node
+
+
+def _is_optional_part(site: Site, node: Expression) -> bool:
+    """Whether this is a part that is None under some setting, by which the code will have guarded its use."""
+    if not is_inferred(site, node):
+        return False
+    members = members_of(site.type_of(node))
+    return NoneType() in members and any(map(holds_parts, members))
+
+
+def _may_have(site: Site, attribute: MemberExpr, class_name: str) -> bool:
+    """Whether a layer of the named class may have this attribute, though its class does not say so."""
+    for owner in map(get_proper_type, members_of(site.type_of(attribute.expr))):
+        if isinstance(owner, Instance) and is_layer(owner) and owner.type.name == class_name:
+            name = owner.type.fullname
+            # A base of our layers is all that mypy infers for a list of unlike ones.
+            is_base = name == MODULE or (name.startswith(NN) and class_name.startswith("_"))
+            return is_base or has_dynamic_attributes(owner.type) or _is_added(site, attribute.name)
+    return False
+
+
+def _is_added(site: Site, name: str) -> bool:
+    """Whether the module gives layers an attribute of this name and reads it. A misspelt one is only set."""
+    nodes = get_subexpressions(site.checker.tree)
+    uses = {node for node in nodes if isinstance(node, MemberExpr) and node.name == name}
+    assigned = uses & {target for target, _ in assignments_in(all_statements(site.checker.tree.defs))}
+    is_spelt = any(isinstance(node, StrExpr) and node.value == name for node in nodes)
+    return bool(assigned) and (is_spelt or uses != assigned)
