@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.speed import inference, load, memory, startup, training
+from benchmarks.speed import inference, lengths, load, memory, startup, training
 from benchmarks.speed.chart import chart
 from benchmarks.speed.contenders import ROOT
 from benchmarks.speed.race import Settings
@@ -33,6 +33,7 @@ def _odd_sizes(settings: Settings) -> str:
 SECTIONS: dict[str, tuple[str, Callable[[Settings], str]]] = {
     "training": ("Training steps", _round_sizes),
     "odd": ("Odd sizes", _odd_sizes),
+    "lengths": ("Changing lengths", lengths.report),
     "startup": ("Starting up", startup.report),
     "memory": ("Peak memory", memory.report_peaks),
     "endurance": ("Memory over a long run", memory.report_growth),

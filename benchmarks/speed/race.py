@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.speed.contenders import Contender, Process, started
 
 # Long enough for the last contender's threads to stop spinning.
-_PAUSE_SECONDS = 0.03
+PAUSE_SECONDS = 0.03
 
 
 class Settings(NamedTuple):
@@ -64,7 +64,7 @@ def timed(processes: Sequence[Process], settings: Settings) -> list[float]:
     samples: list[list[float]] = [[] for _ in processes]
     for turn in range(1 + settings.rounds):
         for process, own in zip(processes, samples):
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS)
             window = process.ask("sample", settings.seconds)
             own += window if turn else []
     return [statistics.median(own) for own in samples]

@@ -46,11 +46,13 @@ def _convolutional(p: Arrays, x: Array) -> Array:
 
 
 def _transformer(sizes: workloads.Transformer, p: Arrays, tokens: Array) -> Array:
-    x = (p["tokens.weight"][tokens] + p["positions"]).reshape(-1, sizes.width)
+    length = tokens.shape[1]
+    x = (p["tokens.weight"][tokens] + p["positions"][:length]).reshape(-1, sizes.width)
     for block in (f"blocks.{number}." for number in range(sizes.blocks)):
         qkv = _linear(p, block + "qkv", _norm(p, block + "attention_norm", x))
         q, k, v = qkv.reshape(*tokens.shape, 3, sizes.heads, -1).transpose(2, 0, 3, 1, 4)
-        scores = jnp.where(np.tri(sizes.length, dtype=bool), q @ k.mT * q.shape[-1] ** -0.5, -1e30)
+        scores = q @ k.mT * q.shape[-1] ** -0.5
+        scores = jnp.where(np.tri(length, dtype=bool), scores, -1e30) if sizes.causal else scores
         x += _linear(p, block + "mix", (jax.nn.softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(x.shape))
         hidden = _linear(p, block + "up", _norm(p, block + "network_norm", x))
         x += _linear(p, block + "down", jax.nn.gelu(hidden))
@@ -108,11 +110,13 @@ def prepare(workload: Workload, mode: str, device: str) -> Step:
     placed = functools.partial(jax.device_put, device=jax.devices(device)[0])
     rng = np.random.default_rng(0)
     weights = {name: _relaid(workload, name, array) for name, array in workload.weights(rng).items()}
-    data = placed([x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in workload.data(rng)])
+    batches = placed(
+        [[x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in own] for own in workload.batches(rng)]
+    )
     state: Any
     update: Callable[..., tuple[Any, Array]]
     if not weights:
-        state, update = tuple(np.zeros(x.shape, x.dtype) for x in data), _chain
+        state, update = tuple(np.zeros(x.shape, x.dtype) for x in batches[0]), _chain
     elif isinstance(workload, workloads.Regression):
         state, update = weights, functools.partial(_sgd, workload)
     else:
@@ -121,9 +125,12 @@ def prepare(workload: Workload, mode: str, device: str) -> Step:
     state = jax.tree.map(jnp.copy, placed(state))
     jitted: Any = jax.jit(update, donate_argnums=0, keep_unused=True)
 
-    def step() -> Any:
+    def step(*data: Array) -> Any:
         nonlocal state
         state, loss = jitted(state, *data)
         return loss.block_until_ready()
 
-    return Step(step, float if weights else lambda _: workloads.fingerprint(list(map(np.asarray, state))))
+    return Step(
+        workloads.in_turn(step, batches),
+        float if weights else lambda _: workloads.fingerprint(list(map(np.asarray, state))),
+    )

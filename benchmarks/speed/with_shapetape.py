@@ -44,7 +44,7 @@ class Block(nn.Module):
     """Causal attention, then a network with one hidden layer."""
 
     def __init__(self, sizes: workloads.Transformer) -> None:
-        self.heads = sizes.heads
+        self.heads, self.causal = sizes.heads, sizes.causal
         self.attention_norm = nn.LayerNorm(sizes.width)
         self.qkv = nn.Linear(sizes.width, 3 * sizes.width)
         self.mix = nn.Linear(sizes.width, sizes.width)
@@ -57,7 +57,7 @@ class Block(nn.Module):
         batch, length, width = x.shape
         qkv = self.qkv(self.attention_norm(x)).reshape(batch, length, 3, self.heads, width // self.heads)
         q, k, v = qkv.permute(2, 0, 3, 1, 4)
-        attended = nn.attention(q, k, v, causal=True)
+        attended = nn.attention(q, k, v, causal=self.causal)
         x = x + self.mix(attended.permute(0, 2, 1, 3).reshape(batch, length, width))
         return x + self.down(self.gelu(self.up(self.network_norm(x))))
 
@@ -73,7 +73,9 @@ class LanguageModel(nn.Module):
         self.head = nn.Linear(sizes.width, sizes.vocabulary)
 
     def forward(self, tokens: Any) -> Any:
-        return self.head(self.norm(self.blocks(self.tokens(tokens) + self.positions)))
+        length = tokens.shape[1]
+        positions = self.positions if length == len(self.positions) else self.positions[:length]
+        return self.head(self.norm(self.blocks(self.tokens(tokens) + positions)))
 
 
 def chain(a: Any, b: Any, c: Any) -> list[Tensor]:
@@ -106,12 +108,14 @@ def prepare(workload: Workload, mode: str, device: str) -> Step:
     """The step of `workload`, not yet run."""
     rng = np.random.default_rng(0)
     weights = workload.weights(rng)
-    data = [st.tensor(array, device=device) for array in workload.data(rng)]
+    batches = [[st.tensor(array, device=device) for array in batch] for batch in workload.batches(rng)]
     function = training(workload, weights, device) if weights else chain
     compiled = st.compile(function) if mode == "compiled" else None
     step = compiled or function
     loss = float if weights else lambda gradients: workloads.fingerprint([g.numpy() for g in gradients])
-    return Step(finished(lambda: step(*data), device), loss, compiled.explain if compiled else str)
+    return Step(
+        finished(workloads.in_turn(step, batches), device), loss, compiled.explain if compiled else str
+    )
 
 
 def finished(run: Callable[[], Any], device: str) -> Callable[[], Any]:

@@ -21,9 +21,10 @@ from benchmarks.speed.workloads import Step, Workload
 Tensors = dict[str, Tensor]
 
 
-def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], workload: Workload | None = None) -> Callable[..., Any]:
+    dynamic = isinstance(workload, workloads.Encoder)
     # tanh by way of exp is less exact near zero, and so is off by default, but it nearly halves the chain.
-    return torch.compile(function, fullgraph=True, dynamic=False, options={"cpp.use_decompose_tanh": True})
+    return torch.compile(function, fullgraph=True, dynamic=dynamic, options={"cpp.use_decompose_tanh": True})
 
 
 def linear(p: Tensors, name: str, x: Tensor) -> Tensor:
@@ -51,12 +52,12 @@ def _convolutional(p: Tensors, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _transformer(sizes: workloads.Transformer, p: Tensors, tokens: Tensor, targets: Tensor) -> Tensor:
-    x = F.embedding(tokens, p["tokens.weight"]) + p["positions"]
+    x = F.embedding(tokens, p["tokens.weight"]) + p["positions"][: tokens.shape[1]]
     for number in range(sizes.blocks):
         block = f"blocks.{number}."
         qkv = linear(p, block + "qkv", norm(p, block + "attention_norm", x))
         q, k, v = qkv.view(*tokens.shape, 3, sizes.heads, -1).permute(2, 0, 3, 1, 4).unbind()
-        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=sizes.causal)
         x = x + linear(p, block + "mix", attended.transpose(1, 2).flatten(2))
         hidden = linear(p, block + "up", norm(p, block + "network_norm", x))
         x = x + linear(p, block + "down", F.gelu(hidden, approximate="tanh"))
@@ -80,10 +81,10 @@ def _loss_function(workload: Workload) -> Callable[..., Tensor]:
     raise TypeError(f"no model for {workload}")
 
 
-def _training(workload: Workload, p: Tensors, data: list[Tensor], mode: str) -> Callable[[], Any]:
+def _training(workload: Workload, p: Tensors, mode: str) -> Callable[..., Any]:
     function = _loss_function(workload)
     if mode == "compiled":
-        function = _compile(function)
+        function = _compile(function, workload)
     parameters = [parameter.requires_grad_() for parameter in p.values()]
     fused = None if mode == "default" else True
     optimizer = (
@@ -92,7 +93,7 @@ def _training(workload: Workload, p: Tensors, data: list[Tensor], mode: str) -> 
         else torch.optim.Adam(parameters, workloads.ADAM_RATE, fused=fused)
     )
 
-    def step() -> Tensor:
+    def step(*data: Tensor) -> Tensor:
         optimizer.zero_grad()
         loss: Any = function(p, *data)
         loss.backward()
@@ -102,18 +103,18 @@ def _training(workload: Workload, p: Tensors, data: list[Tensor], mode: str) -> 
     return step
 
 
-def _whole_training(workload: Workload, p: Tensors, data: list[Tensor]) -> Callable[[], Any]:
+def _whole_training(workload: Workload, p: Tensors, device: str) -> Callable[..., Any]:
     differentiate = torch.func.grad_and_value(_loss_function(workload))
     means, squares = ({name: torch.zeros_like(x) for name, x in p.items()} for _ in range(2))
-    count = torch.zeros((), device=data[0].device)
+    count = torch.zeros((), device=device)
 
-    def sgd() -> Any:
+    def sgd(*data: Tensor) -> Any:
         gradients, loss = differentiate(p, *data)
         for name, gradient in gradients.items():
             p[name].sub_(workloads.SGD_RATE * gradient)
         return loss
 
-    def adam() -> Any:
+    def adam(*data: Tensor) -> Any:
         gradients, loss = differentiate(p, *data)
         count.add_(1)
         rate, correction = workloads.ADAM_RATE / (1 - 0.9**count), (1 - 0.999**count).rsqrt()
@@ -124,7 +125,7 @@ def _whole_training(workload: Workload, p: Tensors, data: list[Tensor]) -> Calla
         return loss
 
     step = sgd if isinstance(workload, workloads.Regression) else adam
-    return _compile(step)
+    return _compile(step, workload)
 
 
 def _chain_step(data: list[Tensor], mode: str) -> Callable[[], Any]:
@@ -142,12 +143,12 @@ def prepare(workload: Workload, mode: str, device: str) -> Step:
     torch.backends.cudnn.allow_tf32 = False  # All contenders compute in float32.
     rng = np.random.default_rng(0)
     p = {name: placed(array, mode, device) for name, array in workload.weights(rng).items()}
-    data = [placed(array, mode, device) for array in workload.data(rng)]
+    batches = [[placed(array, mode, device) for array in batch] for batch in workload.batches(rng)]
     if not p:
-        run = finished(_chain_step(data, mode), device)
+        run = finished(_chain_step(batches[0], mode), device)
         return Step(run, lambda gradients: workloads.fingerprint([g.cpu().numpy() for g in gradients]))
-    step = _whole_training(workload, p, data) if mode == "whole" else _training(workload, p, data, mode)
-    return Step(finished(step, device), float)
+    step = _whole_training(workload, p, device) if mode == "whole" else _training(workload, p, mode)
+    return Step(finished(workloads.in_turn(step, batches), device), float)
 
 
 def placed(array: np.ndarray, mode: str, device: str) -> Tensor:

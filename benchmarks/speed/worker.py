@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.networks import NETWORKS
-from benchmarks.speed.workloads import WORKLOADS, Step
+from benchmarks.speed.workloads import CHANGING, WORKLOADS, Step
 
 # A sample spans at least this long, so that reading the clock costs nothing.
 _SAMPLE_SECONDS = 1e-3
@@ -29,7 +29,7 @@ class Worker:
 
     def prepare(self, name: str, batch: int | None, mode: str, device: str) -> None:
         """Make the model and the data, without running anything."""
-        workload = (WORKLOADS | NETWORKS)[name]
+        workload = (WORKLOADS | CHANGING | NETWORKS)[name]
         workload = dataclasses.replace(workload, batch=batch or workload.batch)
         self.step = self.framework.prepare(workload, mode, device)
 

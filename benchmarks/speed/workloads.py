@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,10 @@ class Workload:
     def data(self, rng: np.random.Generator) -> list[NDArray[Any]]:
         """The arguments of every step."""
         raise NotImplementedError
+
+    def batches(self, rng: np.random.Generator) -> list[list[NDArray[Any]]]:
+        """The arguments of each step in turn, round and round."""
+        return [self.data(rng)]
 
     def operations(self) -> int:
         """The floating-point operations of the matrix products and convolutions in a step."""
@@ -125,6 +129,7 @@ class Transformer(Workload):
     width: int
     hidden: int
     blocks: int = 2
+    causal: bool = True
 
     def weights(self, rng: np.random.Generator) -> Weights:
         width = self.width
@@ -147,6 +152,19 @@ class Transformer(Workload):
         # Causal attention needs half of each of its two products.
         block = self.width * (4 * self.width + 2 * self.hidden + self.length)
         return 6 * self.batch * self.length * (self.blocks * block + self.width * self.vocabulary)
+
+
+@dataclass(frozen=True)
+class Encoder(Transformer):
+    """Attention both ways, on batches of so many different `lengths`, from `shortest` up to `length`."""
+
+    causal: bool = False
+    shortest: int = 16
+    lengths: int = 40
+
+    def batches(self, rng: np.random.Generator) -> list[list[NDArray[Any]]]:
+        lengths = rng.permutation(np.arange(self.shortest, self.length + 1))[: self.lengths]
+        return [replace(self, length=int(length)).data(rng) for length in lengths]
 
 
 class Chain(Workload):
@@ -174,6 +192,16 @@ ODD: dict[str, Workload] = {
     "chain-odd": Chain(3_999_997),
 }
 WORKLOADS = ROUND | ODD
+CHANGING = {
+    "lengths": Encoder(16, length=127, vocabulary=256, heads=4, width=128, hidden=512),
+    "lengths-odd": Encoder(11, length=203, vocabulary=1001, heads=3, width=96, hidden=333, shortest=9),
+}
+
+
+def in_turn(step: Callable[..., Any], batches: Sequence[Sequence[Any]]) -> Callable[[], Any]:
+    """What calls `step` on the next batch."""
+    arguments = itertools.cycle(batches)
+    return lambda: step(*next(arguments))
 
 
 def fingerprint(arrays: Sequence[NDArray[Any]]) -> float:

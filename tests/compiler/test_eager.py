@@ -21,7 +21,7 @@ def cache():
 
 
 def compiled_in(cache):
-    return sum(entry.call is not None for entry in cache.entries.values())
+    return sum(call is not None for call in cache.entries.values())
 
 
 def randn(*shape, seed=0, dtype="float32"):
@@ -136,24 +136,12 @@ def test_a_second_run_repeats_the_first_bit_for_bit():
         assert train() == train() and compiled_in(cache)
 
 
-@pytest.mark.parametrize("limit", ["FREE_KERNELS", "FREE_KERNELS_EACH"])
-def test_changing_shapes_stop_compiling_until_work_has_earned_it(limit, monkeypatch):
-    monkeypatch.setattr(eager, limit, 3)
-    monkeypatch.setattr(eager, "PRICE", 10_000)
-    with fresh_kernels(least_work=1) as cache:
-        for size in range(10, 40):
-            assert (-st.ones(size)).tolist() == [-1] * size
-        assert len(cache.entries) == 3
-        for _ in range(50):
-            _ = -st.ones(100)
-        assert len(cache.entries) == 4
-
-
 def test_the_cache_forgets_what_was_used_longest_ago(cache, monkeypatch):
-    monkeypatch.setattr(eager, "CACHE_SIZE", 2)
-    for size in (10, 11, 10, 12):
+    monkeypatch.setattr(eager, "CACHE_SIZE", 4)
+    for size in (10, 11, 10, 12, 10, 13, 14):
         _ = -st.ones(size)
-    assert {part for key in cache.entries for part in key} & {(10,), (11,), (12,)} == {(10,), (12,)}
+    kept = {part for key in (*cache.entries, *cache._older) for part in key}
+    assert kept & {(size,) for size in range(10, 15)} >= {(13,), (14,)} and (11,) not in kept
 
 
 def test_threads_get_results_of_their_own():

@@ -111,7 +111,7 @@ def test_the_cache_evicts_the_least_recently_used_and_frees_it():
     compiled, captures = counted(lambda x: x.exp(), cache_size=2)
     compiled(st.ones(1001))
     ((replay,),) = compiled._replays.values()
-    ((program, _),) = replay._runner._segments.parts
+    program = replay._runner._segments.parts[0][0]
     held = [weakref.ref(x) for x in (replay, *program._routines)]
     del replay, program
     for size in (2, 3, 2, 4, 2):

@@ -37,7 +37,7 @@ def test_memory_returns_only_when_its_last_view_has_gone():
 
 
 def test_free_blocks_give_way_at_the_bound():
-    for size in (1, 2, 3, 4, 5, 6):
+    for size in (1, 2, 4, 8, 2, 1):
         source(size)()
         assert size <= kept() <= 8
 
@@ -56,7 +56,21 @@ def test_what_exceeds_the_bound_is_freed_without_another_call(monkeypatch):
 
 
 def test_a_size_that_nothing_asks_for_gives_way():
-    source(6)()
-    pool.open_pools[6 * MEGABYTE].last_used -= 60
+    source(2)()
+    pool.open_pools[2 * MEGABYTE].last_used -= 60
     source(4)()
     assert kept() == 4
+
+
+def test_nearby_sizes_share_their_blocks():
+    first, second = (source(size)().ctypes.data for size in (3, 4))
+    assert first == second
+
+
+def test_programs_share_the_largest_arena_while_it_lives():
+    small, large = (pool.Demand().arena(size * MEGABYTE) for size in (301, 401))
+    alone, *shared = (len(take()) for take in (small, large, small))
+    assert alone < 401 * MEGABYTE <= shared[0] == shared[1]
+    block = weakref.ref(large())
+    del large
+    assert block() is None and 301 * MEGABYTE <= len(small()) < 401 * MEGABYTE

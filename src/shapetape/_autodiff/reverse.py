@@ -52,12 +52,10 @@ def propagate(
             if not (untraced and work and pullback and type(cotangent) is type(result) is np.ndarray):
                 pullback = pullback or _pullback_by_expansion(primitive)
                 shares = pullback(needed, cotangent, result, *operands, **params)
-            elif (cost := _COST * (work(*operands, **params) or cotangent.size)) < offload.LARGE:
+            elif _COST * (work(*operands, **params) or cotangent.size) < offload.LARGE:
                 shares = DIRECT.copy().run(pullback, needed, cotangent, result, *operands, **params)
             else:
-                shares = offload.native().backward(
-                    primitive, needed, (cotangent, result, *operands), params, cost
-                )
+                shares = offload.native().backward(primitive, needed, (cotangent, result, *operands), params)
             for id, share in zip(ids, shares):
                 if share is None or id is None:
                     continue

@@ -14,6 +14,7 @@ from shapetape._core.context import EAGER, SymbolicArray, trace_context
 from shapetape._core.errors import CaptureError
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
+from shapetape._kernels.sizes import Size
 
 if TYPE_CHECKING:
     from shapetape._kernels.specs.expression import Expression
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 # have `shape` and `dtype`, which is all that a rule may ask of them.
 Operand: TypeAlias = Any
 
-NUMBERS = (bool, int, float)
+# A `Size` stands for a number only while the compiler plans.
+NUMBERS = (bool, int, float, Size)
 _ON_HOST = frozenset((np.ndarray, *NUMBERS))
 
 # Infinities and NaN are results, not warnings. NumPy keeps its error state in a context variable,
@@ -117,8 +119,8 @@ class Primitive:
 
     def run_on_host(self, arrays: Sequence[Operand], params: Mapping[str, Any]) -> Array:
         """The fast path: NumPy arrays, and no trace context."""
-        if self.work is not None and (work := self.work(*arrays, **params)) >= offload.LARGE:
-            result = offload.native().forward(self, arrays, params, work)
+        if self.work is not None and self.work(*arrays, **params) >= offload.LARGE:
+            result = offload.native().forward(self, arrays, params)
             if result is not None:
                 return result
         # Some kernels are made of primitives. One without `work` may be a user's, and do anything.

@@ -12,6 +12,7 @@ import numpy as np
 from shapetape._core.context import SymbolicArray
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
+from shapetape._kernels.sizes import Size
 from shapetape._primitives.layout import stop_gradient
 from shapetape._primitives.several import Bundle
 
@@ -30,7 +31,7 @@ class Node(SymbolicArray):
     __slots__ = ("array", "device", "dtype", "number", "operands", "params", "primitive", "shape", "specs")
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype, device: str) -> None:
-        self.shape = tuple(map(int, shape))
+        self.shape = tuple([size if type(size) is Size else int(size) for size in shape])
         self.dtype = np.dtype(dtype)
         self.device = device
         self.number = _next_number()

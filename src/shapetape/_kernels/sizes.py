@@ -45,6 +45,10 @@ class SizeTrace:
         self._inputs.append(size.slot)
         return size if samples is None else self._identified(size, samples)
 
+    def close(self) -> None:
+        """End the recording. A size that is used later would give a stale value, so that raises."""
+        self._known = self._by_samples = None  # type: ignore[assignment]
+
     def replay(self, inputs: Sequence[float]) -> list[Any] | None:
         """The value of every slot for these inputs, or None if they fail a guard."""
         values = self.values.copy()
@@ -56,7 +60,7 @@ class SizeTrace:
                     values[slot] = function(*operands(values))
                 elif function(*operands(values)) != values[slot]:
                     return None
-        except ArithmeticError:
+        except (ArithmeticError, LookupError, ValueError):
             return None
         return values
 
@@ -78,11 +82,11 @@ class SizeTrace:
         key = (function, self._slot_of(left), self._slot_of(right))
         if key not in self._known:
             size = self.record(function, (left, right), False)
-            columns = [x.samples if type(x) is Size else itertools.repeat(x) for x in (left, right)]
-            if None in columns or type(size.value) is not int:
+            columns = _samples_of(left, right)
+            if columns is None or type(size.value) is not int:
                 self._known[key] = size
             elif function is not operator.floordiv:
-                self._known[key] = self._identified(size, tuple(map(function, *columns)))  # type: ignore[arg-type]
+                self._known[key] = self._identified(size, tuple(map(function, *columns)))
             else:
                 self._known[key] = self._quotient(size, list(zip(*columns)))
         return self._known[key]
@@ -120,6 +124,11 @@ class SizeTrace:
         return slot
 
 
+def _samples_of(*operands: Any) -> list[Any] | None:
+    columns = [x.samples if type(x) is Size else itertools.repeat(x) for x in operands]
+    return None if None in columns else columns
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Size, Any], Any]:
     is_exact = function in (operator.add, operator.sub, operator.mul, operator.floordiv)
 
@@ -131,6 +140,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
                 return self
             if (function, other, reflected) in _ZERO:
                 return 0
+        if other is self and function is operator.sub:
+            return 0
         left, right = (other, self) if reflected else (self, other)
         return self.trace.exact(function, left, right) if is_exact else lift(function, left, right)
 
@@ -148,6 +159,8 @@ _ZERO = {(operator.mul, 0, False), (operator.mul, 0, True), (operator.mod, 1, Fa
 
 def _comparison(function: Callable[[Any, Any], bool]) -> Callable[[Size, Any], Any]:
     def method(self: Size, other: Any) -> Any:
+        if other is self:
+            return function(0, 0)
         if type(other) is not Size and not hasattr(other, "__float__"):
             return NotImplemented
         return self.trace.record(function, (self, other), True)
@@ -244,14 +257,36 @@ def largest(*sizes: int) -> int:
     return lift(max, *sizes) if len(sizes) > 1 else sizes[0]
 
 
+def is_less(one: int, other: int) -> int:
+    """1 or 0, without a guard."""
+    return lift(int, lift(operator.lt, one, other))
+
+
 def fixed(size: int) -> int | None:
     """`size` if it is a plain number, or else None. A special case that asks this needs no guard."""
     return None if isinstance(size, Size) else size
 
 
-def present(size: int) -> int:
+def present(size: _Result) -> _Result:
     """The present value, without a guard. It may only choose among ways that give the very same result."""
     return size.value if isinstance(size, Size) else size
+
+
+def alike(one: Hashable, other: Hashable) -> bool:
+    """Whether two things are equal, and not only by chance, as a length may be to a width.
+
+    A no needs no guard, so the caller must be right either way, and only miss a saving.
+    """
+    return hash(one) == hash(other) and one == other
+
+
+def divides(divisor: int, size: int) -> bool:
+    """Whether `size` is a multiple of `divisor`, and not only by chance. See `alike`."""
+    if Size in (type(divisor), type(size)):
+        columns = _samples_of(size, divisor)
+        if columns is None or any(not b or a % b for a, b in zip(*columns)):
+            return divisor is size
+    return not size % divisor
 
 
 def may_remain(size: int, step: int) -> bool:

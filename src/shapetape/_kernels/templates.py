@@ -9,11 +9,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from shapetape._kernels.sizes import Size, SizeTrace
+from shapetape._kernels.sizes import Size, SizeTrace, lift
 
 _Tree = TypeVar("_Tree")
 
-_Fill = Callable[[list[Any]], Any]
+# From the value of each slot.
+_Fill = Callable[[Any], Any]
 # How a size appears in text, such as the label of a step.
 _SIZE_IN_TEXT = re.compile(r"⟨(\d+)⟩")
 
@@ -22,12 +23,15 @@ _MOST_TEMPLATES, _MOST_SAMPLES = 64, 12
 
 @functools.cache
 def _container(kind: type) -> tuple[Callable[[Any], Any], Callable[[list[Any]], Any]] | None:
-    """How to take a tuple, list or dataclass apart, and put it together again. Other types give None."""
+    """How to take a tuple, list, dict or dataclass apart, and put it together. Other types give None."""
     if kind in (tuple, list):
         return iter, kind
     if issubclass(kind, tuple):
         return iter, functools.partial(tuple.__new__, kind)
-    if dataclasses.is_dataclass(kind):
+    if kind is dict:
+        return dict.items, dict
+    # One without equality is a thing with an identity, such as a primitive or a buffer.
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:  # type: ignore[comparison-overlap]
         names = [field.name for field in dataclasses.fields(kind)]
         return (lambda tree: [getattr(tree, name) for name in names]), (lambda parts: kind(*parts))
     return None
@@ -42,10 +46,36 @@ def mapped(change: Callable[[Any], Any], tree: _Tree, whole: tuple[type, ...] = 
     return build([mapped(change, part, whole) for part in parts(tree)])  # type: ignore[no-any-return]
 
 
+def lift_over(function: Callable[[Any], _Tree], tree: Any) -> _Tree:
+    """Like `lift`, for a function of a whole tree, which need not be hashable."""
+    sizes: list[Size] = []
+    mapped(lambda leaf: type(leaf) is Size and sizes.append(leaf), tree)  # type: ignore[func-returns-value]
+    fill = filler(tree)
+    if fill is None:
+        return function(tree)
+    slots = [size.slot for size in sizes]
+    return lift(lambda *values: function(fill(dict(zip(slots, values)))), *sizes)
+
+
+class Deferred(Generic[_Tree]):
+    """A part of a template that is seldom needed, and so is filled in only on request."""
+
+    __slots__ = ("_tree", "_values")
+
+    def __init__(self, tree: _Tree, values: Sequence[Any] | None = None) -> None:
+        self._tree, self._values = tree, values
+
+    def get(self) -> _Tree:
+        fill = None if self._values is None else filler(self._tree)
+        return fill(self._values) if fill else self._tree
+
+
 def filler(tree: Any) -> _Fill | None:
     """What gives `tree` with a replay's values in place of its sizes, or None if it has no sizes."""
     if type(tree) is Size:
         return operator.itemgetter(tree.slot)
+    if type(tree) is Deferred:
+        return functools.partial(Deferred, tree._tree)
     if type(tree) is str and _SIZE_IN_TEXT.search(tree):
         return lambda values: _SIZE_IN_TEXT.sub(lambda found: str(values[int(found[1])]), tree)
     container = _container(type(tree))  # type: ignore[arg-type]
@@ -80,6 +110,7 @@ class _Template(Generic[_Tree]):
         self._expected = [numbers[position] for position in self._steady]
         self._tree = build(given)
         self._fill = filler(self._tree) if columns else None
+        self._trace.close()
 
     def first(self) -> _Tree:
         return self._filled(self._trace.values)
@@ -114,6 +145,10 @@ class Templates(Generic[_Tree]):
         if self._learning:
             self._samples = [*self._samples[-_MOST_SAMPLES:], numbers]
             columns = {n: seen for n, seen in enumerate(zip(*self._samples)) if len(set(seen)) > 1}
-        template = _Template(build, numbers, columns)
+        try:
+            template = _Template(build, numbers, columns)
+        except Exception:
+            # Code that cannot take sizes, such as a user's shape rule. A true error is raised again here.
+            template = _Template(build, numbers, {})
         self._templates = [template, *self._templates[: _MOST_TEMPLATES - 1]]
         return template.first()

@@ -11,6 +11,7 @@ import numpy as np
 from shapetape._core.primitive import NUMBERS, Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._kernels.specs import expression
+from shapetape._kernels.specs.view import broadcast_shapes
 
 Rule = Callable[..., Operand]
 
@@ -80,7 +81,7 @@ def pointwise(
 
     def infer(*operands: Operand, **params: Any) -> Spec:
         arrays = [operand for operand in operands if type(operand) not in NUMBERS]
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        shape = broadcast_shapes(*(array.shape for array in arrays))
         return Spec(shape, dtype(*operands, **params) if dtype else arrays[-1].dtype)
 
     def pullback(

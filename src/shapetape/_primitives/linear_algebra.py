@@ -10,6 +10,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT32
+from shapetape._kernels.specs.view import broadcast_shapes
 from shapetape._primitives.arithmetic import neg
 from shapetape._primitives.builders import each, like_first, linear_in_each, total
 from shapetape._primitives.layout import align_batches, sum_to
@@ -18,7 +19,7 @@ from shapetape._primitives.products import product
 
 
 def _infer_solve(a: Operand, b: Operand, what: str) -> Spec:
-    return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+    return Spec((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
 
 
 def _solve(xp: Any, a: Array, b: Array, what: str) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._kernels.specs.view import broadcast_shapes
 from shapetape._primitives.builders import each, linear_in_each
 from shapetape._primitives.layout import align_batches, reshape_to, sum_to
 
@@ -35,7 +36,7 @@ def _as_rows(x: Array) -> Array:
 def _infer(a: Operand, b: Operand, transpose_a: bool, transpose_b: bool) -> Spec:
     rows = a.shape[-1 if transpose_a else -2]
     columns = b.shape[-2 if transpose_b else -1]
-    return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype)
+    return Spec((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype)
 
 
 def _work(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
 from shapetape._kernels.specs.small_matrices import Defect
+from shapetape._kernels.specs.view import broadcast_shapes
 from shapetape._primitives.arithmetic import add, mul, neg, sub
 from shapetape._primitives.builders import each, like_first, total
 from shapetape._primitives.layout import align_batches, sum_to
@@ -58,7 +59,7 @@ def _back_substitute(xp: Any, upper: Array, b: Array) -> Array:
 
 
 def _infer_solution(a: Operand, b: Operand, **_: Any) -> Spec:
-    return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+    return Spec((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
 
 
 def _solve_triangular(xp: Any, a: Array, b: Array, lower: bool, what: str) -> Array:

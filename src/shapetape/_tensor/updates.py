@@ -78,7 +78,7 @@ class Transaction:
             if (
                 is_worthwhile
                 and math.isfinite(offload.LARGE)
-                and (kernel := offload.native().prepare_update(rule, settings, array, factors, targets, work))
+                and (kernel := offload.native().prepare_update(rule, settings, array, factors, targets))
             ):
                 self._kernels.append(kernel)
                 continue

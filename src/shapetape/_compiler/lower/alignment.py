@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from shapetape._kernels.sizes import alike, divides
 from shapetape._kernels.specs.view import Shape, View
 
 
@@ -44,7 +45,7 @@ def align(leading: View, other: View) -> Alignment | None:
 
     Neither view has an axis of size 1. `other` may lack all the axes along which `leading` stands still.
     """
-    if leading.offset != other.offset:
+    if not alike(leading.offset, other.offset):
         return None
     pieces = _pair(leading, _axes(leading, moving=True), other, _axes(other, moving=True))
     still, other_still = _axes(leading, moving=False), _axes(other, moving=False)
@@ -73,17 +74,15 @@ def _pair(one: View, axes: list[int], other: View, other_axes: list[int]) -> lis
     while axes and other_axes:
         axis, other_axis = axes[-1], other_axes[-1]
         left, other_left = one.shape[axis] // step, other.shape[other_axis] // other_step
-        size = min(left, other_left)
-        if (
-            left % size
-            or other_left % size
-            or one.strides[axis] * step != other.strides[other_axis] * other_step
+        size = left if divides(left, other_left) else other_left
+        if not divides(size, left) or not alike(
+            one.strides[axis] * step, other.strides[other_axis] * other_step
         ):
             return None
         pieces.append(_Piece(size, AxisSource(axis, step), AxisSource(other_axis, other_step)))
         step, other_step = step * size, other_step * size
-        if size == left:
+        if alike(size, left):
             axes, step = axes[:-1], 1
-        if size == other_left:
+        if alike(size, other_left):
             other_axes, other_step = other_axes[:-1], 1
     return None if axes or other_axes else pieces

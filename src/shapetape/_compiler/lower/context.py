@@ -19,8 +19,9 @@ from shapetape._compiler.lower.operations import (
     Plan,
     compacted,
 )
-from shapetape._devices import run_on
+from shapetape._devices import Array, run_on
 from shapetape._graph.graph import Graph
+from shapetape._kernels.sizes import fixed, lift
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import input_
 from shapetape._kernels.specs.view import Buffer, Shape, View, dense_strides
@@ -37,6 +38,10 @@ class Unsupported(Exception):
 def access_of(view: View, slot: int) -> Access:
     """How a kernel reaches `view`, given a pointer to its first element."""
     return Access(slot, view.dtype, view.strides)
+
+
+def _one_element(value: float, dtype: np.dtype, device: str) -> Array:
+    return run_on(device, lambda xp: xp.full(1, value, dtype))
 
 
 def _borders(whole: View, before: Shape, after: Shape) -> Iterator[View]:
@@ -93,7 +98,7 @@ class LoweringContext:
         key = (view, before, shape, dense_strides(shape, order))
         if key not in self._copies:
             whole = self._copies[key] = self.allocate(shape, view.dtype, order)
-            if whole.size < _CLEARED_WHOLE:
+            if fixed(whole.size) is not None and whole.size < _CLEARED_WHOLE:
                 self.assemble(whole, [(view, whole.window(before, view.shape))])
             else:
                 for border in _borders(whole, before, after):
@@ -158,7 +163,7 @@ class LoweringContext:
 
     def filled(self, shape: Shape, dtype: np.dtype, value: float) -> View:
         """A view that is `value` everywhere."""
-        array = run_on(self.device, lambda xp: xp.full(1, value, dtype))
+        array = lift(_one_element, value, dtype, self.device)
         return View(Constant(1, dtype, array), shape, (0,) * len(shape))
 
     def clear(self, whole: View) -> int:

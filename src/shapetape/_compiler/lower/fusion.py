@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from shapetape._compiler.lower.groups import Group, fuse, suits_rows
 from shapetape._compiler.lower.operations import Lowered
+from shapetape._kernels.sizes import alike
 from shapetape._kernels.specs.view import Buffer, View
 
 # Each group tries this many of the groups before it that read the same buffer.
@@ -106,7 +107,7 @@ class _Fuser:
             return next(view for view in group.aligned_reads() if view.buffer is buffer)
 
         views = view_in(first), view_in(second)
-        return views[0].size == views[1].size and self._join(first, second, views)
+        return alike(views[0].size, views[1].size) and self._join(first, second, views)
 
     def _join_through_result(self, producer: Group, user: Group) -> bool:
         attempt = (producer, len(producer.loops), user, len(user.loops))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shapetape._compiler.lower.alignment import align
 from shapetape._compiler.lower.operations import Call, Counting, Loop
+from shapetape._kernels.sizes import alike, decide
 from shapetape._kernels.specs.view import Buffer, Shape, View
 
 # Longer kernels take long to compile, and run out of registers.
@@ -23,7 +24,7 @@ _LONGEST_CROSSING_ROW = 256
 
 def crosses(view: View) -> bool:
     """Whether a large view runs through memory along another axis than its last."""
-    return view.size > _SMALL and view.strides[-1] not in (0, 1) and 1 in view.strides
+    return 1 in view.strides and view.strides[-1] not in (0, 1) and view.size > _SMALL
 
 
 class Group:
@@ -117,7 +118,7 @@ def fuse(first: Group, second: Group, views: tuple[View, View], pieced: Collecti
     if not second.scattered_reads().isdisjoint(written):
         return None
     for view in (view for loop in consumers for view in loop.reads if view.buffer in written):
-        if view.buffer in pieced or view != written[view.buffer].target:
+        if view.buffer in pieced or not alike(view, written[view.buffer].target):
             return None
     loops = sorted([*producers, *consumers], key=lambda loop: loop.number)
     if call is not None:
@@ -131,7 +132,7 @@ def fuse(first: Group, second: Group, views: tuple[View, View], pieced: Collecti
 def _aligned(
     leading: list[Loop], other: list[Loop], view: View, other_view: View
 ) -> tuple[list[Loop], list[Loop]] | None:
-    if view == other_view:
+    if alike(view, other_view):
         return leading, other
     alignment = align(view, other_view)
     if alignment is None:
@@ -139,7 +140,7 @@ def _aligned(
     if None in alignment.other:
         if any(loop.kind not in ("map", "lookup") for loop in other):
             return None  # Only work that gives the same answer each time may be repeated.
-    elif view.size > _SMALL and alignment.other[-1] != (len(other_view.shape) - 1, 1):
+    elif alignment.other and alignment.other[-1] != (len(other_view.shape) - 1, 1) and view.size > _SMALL:
         return None  # Every access of the other loops would become a strided one.
     if alignment.shape != view.shape:
         move = alignment.mover(alignment.leading)
@@ -165,8 +166,12 @@ def suits_rows(shape: Shape, axes: Shape) -> bool:
     """Whether a reduction along `axes` runs well row by row, rather than as shares of a total."""
     size, length = math.prod(shape), math.prod(shape[axis] for axis in axes)
     if len(shape) - 1 in axes:
-        return size // length >= _FEW_ROWS or size <= _ONE_TASK
+        return decide(_has_enough_rows, size // length, size)
     return length <= _LONGEST_CROSSING_ROW
+
+
+def _has_enough_rows(rows: int, size: int) -> bool:
+    return rows >= _FEW_ROWS or size <= _ONE_TASK
 
 
 def _as_epilogue(loops: list[Loop], result_shape: Shape) -> list[Loop] | None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import cast
 
+import numpy as np
+
 from shapetape._compiler.lower.context import access_of
 from shapetape._compiler.lower.groups import Group
 from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, Nested, Place, compacted
 from shapetape._devices.dtypes import INT32, INT64
+from shapetape._kernels.sizes import Size, lift
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import Expression
@@ -41,6 +44,11 @@ def describe(
     writer = _Writer(stored, locate, list(map(locate, views)))
     epilogue = [writer.epilogue(group.loops, call.result.shape)] if call.result else []
     return call.describe(*accesses, *epilogue), writer.places
+
+
+def _holding(number: Size, dtype: np.dtype, shape: Shape) -> View:
+    """A number that changes with the length comes from memory, so that the code stays the same."""
+    return View(Constant(1, dtype, lift(np.array, number, dtype)), shape, (0,) * len(shape))
 
 
 class _Writer:
@@ -107,6 +115,8 @@ class _Writer:
                 new[part] = self._read(loop.reads[cast(int, part.value)])
             elif part.operands:
                 new[part] = expression.make(part.op, tuple([new[x] for x in part.operands]), part.dtype)
+            elif type(part.value) is Size:
+                new[part] = self._read(_holding(part.value, part.dtype, loop.target.shape))
             else:
                 new[part] = part
         return new[loop.value]
@@ -115,7 +125,7 @@ class _Writer:
         buffer = view.buffer
         if buffer in self._values:
             return self._values[buffer]
-        if isinstance(buffer, Constant) and buffer.size == 1:
+        if isinstance(buffer, Constant) and buffer.size == 1 and type(buffer.array) is not Size:
             return expression.constant(buffer.array.item(), buffer.dtype)
         if isinstance(buffer, Counting):
             position = Position(view.strides, view.offset, INT32 if buffer.size < 2**31 else INT64)

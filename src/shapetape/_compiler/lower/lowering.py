@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from shapetape._compiler.lower.rules import LOWERINGS, elementwise
 from shapetape._graph.control.primitives import Control
 from shapetape._graph.graph import Graph, Node
 from shapetape._kernels.specs.view import Buffer, Shape, View, dense_strides
+from shapetape._kernels.templates import lift_over
 from shapetape._primitives.several import pick
 
 
@@ -37,8 +39,9 @@ def lower(
             context.label = node.primitive.name
             views[node] = _lower(context, node, [views[x] if type(x) is Node else x for x in node.operands])
         elif node.array is not None:
-            array = node.array if node.array.flags.c_contiguous else node.array.copy()
-            views[node] = View(Constant(array.size, node.dtype, array), node.shape, dense_strides(node.shape))
+            array = lift_over(lambda x: x if x.flags.c_contiguous else x.copy(), node.array)
+            buffer = Constant(math.prod(node.shape), node.dtype, array)
+            views[node] = View(buffer, node.shape, dense_strides(node.shape))
     taken = set(lowered.inputs)
 
     def own_buffer(view: View, order: Shape | None = None) -> Buffer:

@@ -31,17 +31,12 @@ def recompute_cheap_values(groups: Sequence[Group], lowered: Lowered) -> None:
         used_here = {view.buffer for view in group.aligned_reads()}
         for loop in group.loops:
             buffer = loop.target.buffer
-            if (
-                buffer.size < _LEAST_ELEMENTS
-                or buffer not in used_here
-                or buffer in edges
-                or not readers[buffer]
-            ):
+            if buffer not in used_here or buffer in edges or not readers[buffer]:
                 continue
             unstored = {x.target.buffer: x for x in group.loops if not readers[x.target.buffer]}
             recipe = _recipe(loop, {key: x for key, x in unstored.items() if key not in edges})
             joined = {user: recipe and _joined(recipe, user) for user in readers[buffer]}
-            if recipe and all(joined.values()):
+            if recipe and all(joined.values()) and buffer.size >= _LEAST_ELEMENTS:
                 for user, loops in joined.items():
                     assert loops
                     user.loops = loops

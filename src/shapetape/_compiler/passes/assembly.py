@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
@@ -67,16 +67,24 @@ def side_by_side(node: Node, a: Node, b: Node) -> Operand | None:
     return assemble(*a.operands, *b.operands, shape=a.shape, windows=windows)
 
 
-def _extents(node: Node) -> list[list[range]]:
+class _Extent(NamedTuple):
+    """The positions that a piece takes along one axis."""
+
+    first: int
+    last: int
+    step: int
+
+
+def _extents(node: Node) -> list[list[_Extent]]:
     return [
-        [range(start, start + size * step, step) for start, step, size in zip(*window, piece.shape)]
+        [_Extent(start, start + (size - 1) * step, step) for start, step, size in zip(*window, piece.shape)]
         for piece, window in zip(node.operands, node.params["windows"])
     ]
 
 
-def _may_overlap(one: list[range], other: list[range]) -> bool:
-    def apart(a: range, b: range) -> bool:
-        interleaved = a.step == b.step and (a.start - b.start) % a.step != 0
-        return interleaved or max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
+def _may_overlap(one: list[_Extent], other: list[_Extent]) -> bool:
+    def apart(a: _Extent, b: _Extent) -> bool:
+        interleaved = a.step == b.step and (a.first - b.first) % a.step != 0
+        return interleaved or max(a[:2]) < min(b[:2]) or max(b[:2]) < min(a[:2])
 
     return not any(map(apart, one, other))

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 
 from shapetape._compiler.passes.assembly import assemble
 from shapetape._graph.graph import Graph, Node, applied
+from shapetape._kernels.sizes import decide
 from shapetape._primitives import convolution, layout, pooling
 from shapetape._primitives.arithmetic import add
 from shapetape._primitives.reductions import reduce_sum
@@ -31,16 +32,25 @@ _POOLINGS = (pooling.max_pool, pooling.winners, pooling.unpick)
 def in_microbatches(graph: Graph, threads: int) -> Graph:
     """An equivalent of the simplified `graph`, or the graph itself if microbatches would not pay."""
     nodes = graph.nodes()
-    largest = max((node for node in nodes if node.primitive in _CONVOLUTIONS), key=_bytes, default=None)
-    if largest is None:
+    convolutions = [node for node in nodes if node.primitive in _CONVOLUTIONS]
+    if all(_bytes(node) < _FEWEST * _BYTES_PER_THREAD * threads for node in convolutions):
         return graph
+    largest = convolutions[decide(_position_of_largest, *map(_bytes, convolutions))]
     batch = largest.shape[0]
-    wanted = min(_bytes(largest) // (_BYTES_PER_THREAD * threads), _MOST, batch)
+    count = decide(_count, _bytes(largest) // (_BYTES_PER_THREAD * threads), batch)
+    return _Divider(nodes, batch, count).rebuilt(graph) if count > 1 else graph
+
+
+def _count(fitting: int, batch: int) -> int:
+    wanted = min(fitting, _MOST, batch)
     if wanted < _FEWEST:
-        return graph
-    # Equal microbatches share their code.
-    count = next((n for n in (*range(wanted, 2 * wanted), wanted - 1) if batch % n == 0), wanted)
-    return _Divider(nodes, batch, count).rebuilt(graph)
+        return 1
+    # Microbatches of one size are balanced alike among the threads.
+    return next((n for n in (*range(wanted, 2 * wanted), wanted - 1) if batch % n == 0), wanted)
+
+
+def _position_of_largest(*sizes: int) -> int:
+    return sizes.index(max(sizes))
 
 
 def _bytes(node: Node) -> int:
@@ -50,7 +60,7 @@ def _bytes(node: Node) -> int:
 class _Divider:
     def __init__(self, nodes: Sequence[Node], batch: int, count: int) -> None:
         self._nodes, self._batch = nodes, batch
-        self._microbatches = [range(batch * n // count, batch * (n + 1) // count) for n in range(count)]
+        self._microbatches = list(itertools.pairwise(batch * n // count for n in range(count + 1)))
         # For each node that is computed by microbatches, the positions of the operands that it takes so.
         self._divided: dict[Node, list[int]] = {}
         # Those among them whose microbatches add up, instead of lying end to end.
@@ -129,8 +139,8 @@ class _Divider:
     def _part(self, node: Node, number: int) -> Node:
         if node in self._divided and node not in self._totals:
             return self._parts[node][number]
-        rows = self._microbatches[number]
-        window = {"starts": (rows.start, 0, 0, 0), "sizes": (len(rows), *node.shape[1:]), "steps": (1,) * 4}
+        start, stop = self._microbatches[number]
+        window = {"starts": (start, 0, 0, 0), "sizes": (stop - start, *node.shape[1:]), "steps": (1,) * 4}
         return applied(layout.slice_, [self._whole(node)], window)
 
     def _whole(self, node: Node) -> Node:
@@ -139,6 +149,6 @@ class _Divider:
             if node in self._totals:
                 self._wholes[node] = functools.reduce(lambda a, b: applied(add, [a, b], {}), parts)
             else:
-                windows = tuple(((rows.start, 0, 0, 0), (1,) * 4) for rows in self._microbatches)
+                windows = tuple(((start, 0, 0, 0), (1,) * 4) for start, _ in self._microbatches)
                 self._wholes[node] = applied(assemble, parts, {"shape": node.shape, "windows": windows})
         return self._wholes[node]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from shapetape._compiler.passes.patterns import uniform_value
 from shapetape._compiler.passes.rewrites import rewritten
 from shapetape._core.context import Capture, tracing
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
-from shapetape._devices import Array
+from shapetape._devices import CPU, Array
 from shapetape._graph.control.primitives import Control
-from shapetape._graph.graph import Graph, Node, applied, constant
+from shapetape._graph.graph import Graph, Node, applied, input_like
+from shapetape._kernels.templates import lift_over
 from shapetape._primitives import indexing, layout
 from shapetape._primitives.several import Bundle, pick
 
@@ -34,7 +36,7 @@ def simplified(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
                 operands = [new[x] if type(x) is Node else x for x in node.operands]
                 new[node] = simplifier.apply(node.primitive, operands, node.params)
             else:
-                new[node] = node if node.array is None else simplifier.constant(node.array)
+                new[node] = node if node.array is None else simplifier.folded(node, node.array)
     outputs = [new[node] for node in graph.outputs]
     updates = {at: new[node] for at, node in graph.updates.items() if new[node] is not graph.inputs[at]}
     return Graph(graph.inputs, graph.draws, simplifier.effects, outputs, updates)
@@ -51,12 +53,16 @@ class _Simplifier:
         self._static: set[Node] = set()
 
     def constant(self, array: Array) -> Node:
-        if array.size == 1:
-            node = constant(array)
-            return self._filled(node, array.item())
+        return self.folded(input_like(array), array)
+
+    def folded(self, like: Node, array: Array) -> Node:
+        """The node that is always `array`, which has the shape of `like`."""
+        if math.prod(like.shape) == 1:
+            return self._filled(like, lift_over(operator.methodcaller("item"), array))
         if id(array) not in self._known:
-            self._known[id(array)] = constant(array)
-            self._static.add(self._known[id(array)])
+            node = self._known[id(array)] = Node(like.shape, like.dtype, like.device)
+            node.array = array
+            self._static.add(node)
         return self._known[id(array)]
 
     def apply(self, primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Any:
@@ -92,9 +98,7 @@ class _Simplifier:
                 self._static.add(node)
                 return node
             if all(math.prod(x.shape) <= _FOLDED_ELEMENTS for x in (node, *node.sources)):
-                with tracing(None, ()):
-                    array = _evaluate(node)
-                return self.constant(array)
+                return self.folded(node, lift_over(_evaluate, _recipe(node)))
         if primitive is indexing.check_index:
             self.effects.append(node)
         if (replacement := rewritten(node)) is not None:
@@ -112,9 +116,8 @@ class _Simplifier:
             return None
         value = values[node.sources[0]]
         if node.primitive.fused:
-            operands = [np.full((), values[x], x.dtype) if type(x) is Node else x for x in node.operands]
-            with tracing(None, ()):
-                value = node.primitive.run(operands, node.params).item()
+            operands = [_element(values[x], x.dtype) if type(x) is Node else x for x in node.operands]
+            value = lift_over(lambda x: _evaluate(x).item(), _Recipe(node.primitive, operands, node.params))
         return self._filled(node, value)
 
     def _filled(self, like: Node, value: Any) -> Node:
@@ -122,12 +125,31 @@ class _Simplifier:
         return filled
 
 
-def _evaluate(node: Operand) -> Operand:
+class _Recipe(NamedTuple):
+    """A primitive on numbers, arrays and other recipes. One with sizes is worked out for each length."""
+
+    primitive: Primitive
+    operands: Sequence[Any]
+    params: Mapping[str, Any]
+
+
+def _recipe(node: Operand) -> Any:
     if type(node) is not Node:
         return node
     if node.primitive is None:
         return node.array
-    return node.primitive.run([_evaluate(x) for x in node.operands], node.params)
+    return _Recipe(node.primitive, list(map(_recipe, node.operands)), node.params)
+
+
+def _element(value: Any, dtype: np.dtype) -> _Recipe:
+    return _Recipe(layout.full, (), {"shape": (), "dtype": dtype, "value": value, "device": CPU})
+
+
+def _evaluate(recipe: Any) -> Any:
+    if type(recipe) is not _Recipe:
+        return recipe
+    with tracing(None, ()):
+        return recipe.primitive.run(list(map(_evaluate, recipe.operands)), recipe.params)
 
 
 def _key(value: Any) -> Hashable:

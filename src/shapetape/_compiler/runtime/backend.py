@@ -6,8 +6,9 @@ kind of kernel spec. Add it to `runner_for`.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from shapetape._devices import CPU, Array
 from shapetape._graph.graph import Graph
@@ -37,13 +38,16 @@ class Runner(Protocol):
         """Describe the work, timed on prepared arrays that it may change."""
 
 
+_plans: Any = weakref.WeakValueDictionary()
+
+
 def runner_for(graph: Graph) -> Runner:
     """The fastest way there is to replay `graph`."""
     devices = {node.device for node in (*graph.inputs, *graph.nodes())}
     if devices <= {CPU}:
-        from shapetape._compiler.runtime.cpu_runner import CpuRunner  # Loads LLVM.
+        from shapetape._compiler.runtime.cpu_runner import cpu_runner  # Loads LLVM.
 
-        return CpuRunner(graph)
+        return cpu_runner(graph, _plans)
     if len(devices) == 1:
         from shapetape._compiler.runtime.cuda_runner import CudaRunner
 

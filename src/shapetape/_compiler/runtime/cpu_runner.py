@@ -2,55 +2,78 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from shapetape._compiler.lower.operations import Nested
-from shapetape._compiler.lower.plan import plan_for
+from shapetape._compiler.lower.operations import Plan
 from shapetape._compiler.lower.report import report
+from shapetape._compiler.runtime.blueprint import Blueprint, blueprint_for
+from shapetape._compiler.runtime.outline import Splitter, refilled
 from shapetape._compiler.runtime.pool import Demand, writable
 from shapetape._compiler.runtime.segments import Segments
 from shapetape._core.references import COUNTS_ARE_EXACT
-from shapetape._devices import CPU
 from shapetape._graph.graph import Graph
-from shapetape._kernels.cpu.ops.catalogue import KERNELS
 from shapetape._kernels.cpu.runtime.array_check import array_check
 from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Program
-from shapetape._kernels.specs.view import Shape
+from shapetape._kernels.cpu.target import current_target
+from shapetape._kernels.sizes import Size
+from shapetape._kernels.templates import Templates
 
-_KINDS = frozenset((*KERNELS, Nested))
 _TIMED_RUNS = 5
+
+
+def cpu_runner(graph: Graph, plans: dict[Hashable, Templates[Blueprint]]) -> CpuRunner:
+    """The runner of `graph`. It shares its plan with those in `plans` that differ from it only in sizes."""
+    splitter = Splitter()
+    key = current_target(), splitter.outline(graph)
+    known = plans.get(key)
+    templates = known or plans.setdefault(key, Templates(learning=True))
+
+    def build(numbers: list[Any]) -> Blueprint:
+        return blueprint_for(refilled(graph, numbers) if Size in map(type, numbers) else graph)
+
+    blueprint = templates.get(splitter.numbers, build)
+    runner = CpuRunner(blueprint, graph.draws.values(), Demand(may_grow=known is not None))
+    runner.family = templates
+    return runner
 
 
 class CpuRunner:
     """A `Runner` that makes one native call, unless the graph has primitives without a native form."""
 
     in_place = True
+    family: object = None
 
     def __init__(
-        self, graph: Graph, strides: Sequence[Shape] | None = None, demand: Demand | None = None
+        self, blueprint: Blueprint, samplers: Iterable[Callable[[], np.ndarray]], demand: Demand
     ) -> None:
-        self.plan = plan = plan_for(graph, CPU, _KINDS, strides)
-        self._accepts = array_check([(node.shape, node.dtype) for node in graph.inputs], graph.updates)
-        if graph.updates and not COUNTS_ARE_EXACT:
-            self._accepts = lambda arrays: False
-        self._draws = list(graph.draws.items())
-        demand = demand or Demand()
-        self._outputs = [
-            demand.results(node.shape, node.dtype, own)
-            for node, own in zip(graph.outputs, plan.output_strides)
-        ]
-        self._arena = demand.arena(plan.arena_bytes)
-        self._constants = list(map(self.readable, plan.constants))
-        self._segments = Segments(plan.steps)
+        self._plan, self._arena_bytes = blueprint.plan, blueprint.arena_bytes
+        self._inputs = blueprint.inputs, blueprint.updated
+        self._draws = list(zip(samplers, blueprint.draws))
+        self._outputs = [demand.results(*layout) for layout in blueprint.outputs]
+        self._arena = demand.arena(blueprint.arena_bytes)
+        self._constants = list(map(self.readable, blueprint.constants))
+        self._segments = Segments(blueprint.steps)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan, at this runner's sizes."""
+        return self._plan.get()
+
+    @functools.cached_property
+    def _accepts(self) -> Callable[[Arrays], bool]:
+        specs, updated = self._inputs
+        return array_check(specs, set(updated)) if COUNTS_ARE_EXACT or not updated else lambda arrays: False
 
     def run(self, arrays: Arrays, prepared: bool = False) -> Sequence[np.ndarray] | None:
         if not prepared and not self._accepts(arrays):
             return None
         if self._draws:
-            arrays += tuple([_drawn(sample(), node.shape, node.dtype) for node, sample in self._draws])
+            arrays += tuple([_drawn(sample(), *spec) for sample, spec in self._draws])
         outputs = list(map(operator.call, self._outputs))
         arrays = (*arrays, *outputs, self._arena(), *self._constants)
         self._segments(arrays)
@@ -61,7 +84,7 @@ class CpuRunner:
         ((program, _),) = self._segments.parts
         assert isinstance(program, Program) and not (self._draws or self._outputs)
         # Many such calls wait at once, and would each hold a block of the pool for nothing.
-        arena = self._arena() if self.plan.arena_bytes else arrays[0]
+        arena = self._arena() if self._arena_bytes else arrays[0]
         return program.bound((*arrays, arena, *self._constants))
 
     def readable(self, array: np.ndarray) -> np.ndarray:
@@ -72,7 +95,7 @@ class CpuRunner:
 
     def explain(self, arrays: Arrays) -> str:
         # Ones, since drawing would advance the user's generators.
-        draws = [np.ones(node.shape, node.dtype) for node, _ in self._draws]
+        draws = [np.ones(*spec) for _, spec in self._draws]
         arrays = (*arrays, *draws, *map(operator.call, self._outputs), self._arena(), *self._constants)
         programs = [segment for segment, _ in self._segments.parts if isinstance(segment, Program)]
         try:

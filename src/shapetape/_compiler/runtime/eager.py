@@ -1,17 +1,12 @@
-"""Native kernels for the large operations of eager mode: which exist, and when a new one is worth making.
+"""Native kernels for the large operations of eager mode.
 
-A kernel rounds otherwise than NumPy, so waiting for an operation to become hot would make a second run
-differ from the first. Instead the first signatures are compiled at once. Past those, each further kernel
-must be earned by work done, and NumPy serves meanwhile. So shapes that keep changing cost a bounded wait,
-and then a small share of the time.
+Whether an operation is large depends on its operands alone, and so do the last digits of its result. A new
+shape takes the plan and the code of similar ones, which costs about as much as running a small kernel.
 """
 
 from __future__ import annotations
 
-import collections
-import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,66 +21,41 @@ from shapetape._kernels.cpu.runtime.threads import get_num_threads
 from shapetape._tensor.conversion import converted
 
 if TYPE_CHECKING:
-    from shapetape._compiler.runtime.single import Rule, SingleCall
+    from shapetape._compiler.runtime.single import Rule, SingleCall, SingleCalls
 
-CACHE_SIZE = 1024
-# Enough to train a ResNet-50, in all and for any one operation.
-FREE_KERNELS, FREE_KERNELS_EACH = 128, 24
-# The work that earns a kernel: at least five times as long in NumPy as compiling takes.
-PRICE = 1 << 32
+# Signatures: enough for a model's operations at a few hundred lengths.
+CACHE_SIZE = 8192
 
 # Rules and kernels do better with a number such as 0, 1 or 2 if they know it.
 _BAKED = frozenset(half / 2 for half in range(-8, 9))
 _LARGEST_HALF = 65504
 
-
-@dataclass(slots=True)
-class _Entry:
-    call: SingleCall | None
-    allowance: Allowance
-    last_used: int = 0
-
-
-class Allowance:
-    """How many kernels may be made: `limit` at once, and one more for each `PRICE` of work done since."""
-
-    __slots__ = ("_limit", "credit")
-
-    def __init__(self, limit: int) -> None:
-        self._limit = self.credit = limit * PRICE
-
-    def allows(self) -> bool:
-        """Whether a kernel is paid for. Work is added to `credit`, but not saved up past the limit."""
-        self.credit = min(self.credit, self._limit)
-        return self.credit >= PRICE
+_UNKNOWN: Any = object()
 
 
 class KernelCache:
-    """Compiled calls by operation and signature, and what may still be spent on new ones."""
+    """Compiled calls by operation and signature. None stands for one that is left to NumPy."""
 
     def __init__(self) -> None:
-        self.entries: dict[Hashable, _Entry] = {}
-        self._overall = Allowance(FREE_KERNELS)
-        self._allowances: dict[Hashable, Allowance] = collections.defaultdict(
-            lambda: Allowance(FREE_KERNELS_EACH)
-        )
-        self._clock = itertools.count().__next__
+        # When it is full it becomes `_older`, from which those that are still in use come back.
+        self.entries: dict[Hashable, SingleCall | None] = {}
+        self._older: dict[Hashable, SingleCall | None] = {}
+        self._calls: SingleCalls | None = None
 
     def run(
         self,
+        rule: Rule,
         operation: Hashable,
         settings: Hashable,
-        rule: Rule,
         operands: Sequence[Operand],
-        work: int,
         updated: int = 0,
     ) -> Sequence[Any] | None:
-        """The results of `rule(*operands)`, or None. `operation` and `settings` must determine the rule.
+        """The results of `rule(operation, settings, *operands)`, or None.
 
         A rule that gives the new contents of the last `updated` operands does not run yet. Its one result is
         the call that overwrites them.
         """
-        signature: list[Hashable] = [operation, settings, get_num_threads()]
+        signature: list[Hashable] = [rule, operation, settings, get_num_threads()]
         arrays = []
         for x in operands:
             if type(x) is np.ndarray:
@@ -96,63 +66,52 @@ class KernelCache:
             else:
                 return None
         key = tuple(signature)
-        entry = self.entries.get(key)
-        own = entry.allowance if entry else self._allowances[operation]
-        own.credit += work
-        self._overall.credit += work
-        if entry is None:
-            # Updates are of parameters, whose shapes do not keep changing.
-            payers = (own,) if updated else (own, self._overall)
-            if not all(payer.allows() for payer in payers):
-                return None
-            from shapetape._compiler.runtime.single import compile_call  # Loads LLVM.
-
-            entry = _Entry(compile_call(rule, operands, updated), own)
-            for payer in payers if entry.call else (own,):
-                payer.credit -= PRICE
-            self._keep(key, entry)
-        entry.last_used = self._clock()
-        if entry.call is None:
+        call = self.entries.get(key, _UNKNOWN)
+        if call is _UNKNOWN:
+            call = self._older.get(key, _UNKNOWN)
+            if call is _UNKNOWN:
+                call = self._maker().make(rule, operation, settings, operands, updated)
+            if len(self.entries) >= CACHE_SIZE // 2:
+                self.entries, self._older = {}, self.entries
+            self.entries[key] = call
+        if call is None:
             return None
-        return [entry.call.runner.bound(tuple(arrays))] if updated else entry.call(tuple(arrays))
+        return [call.runner.bound(tuple(arrays))] if updated else call(tuple(arrays))
 
-    def _keep(self, key: Hashable, entry: _Entry) -> None:
-        if len(self.entries) >= CACHE_SIZE:
-            oldest, _ = min(self.entries.copy().items(), key=lambda item: item[1].last_used)
-            self.entries.pop(oldest, None)
-        self.entries[key] = entry
+    def _maker(self) -> SingleCalls:
+        if self._calls is None:
+            from shapetape._compiler.runtime.single import SingleCalls  # Loads LLVM.
+
+            self._calls = SingleCalls()
+        return self._calls
 
 
 cache = KernelCache()
 
 
-def forward(primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any], work: int) -> Any:
+def forward(primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Any:
     """The result of a primitive, or None if NumPy has to do the work."""
-
-    def rule(*symbols: Operand) -> list[Operand]:
-        return [primitive(*symbols, **params)]
-
-    results = cache.run(primitive, tuple(params.items()), rule, _numbers_as_arrays(operands), work)
+    results = cache.run(_apply, primitive, tuple(params.items()), _numbers_as_arrays(operands))
     return None if results is None else results[0]
 
 
+def _apply(primitive: Primitive, params: Any, *operands: Operand) -> list[Operand]:
+    return [primitive(*operands, **dict(params))]
+
+
 def backward(
-    primitive: Primitive,
-    needed: Sequence[bool],
-    operands: Sequence[Operand],
-    params: Mapping[str, Any],
-    work: int,
+    primitive: Primitive, needed: Sequence[bool], operands: Sequence[Operand], params: Mapping[str, Any]
 ) -> Sequence[Any]:
     """What the pullback of a primitive gives for these operands: its cotangent, its result and its own."""
+    settings = tuple(needed), tuple(params.items())
+    results = cache.run(_pull_back, primitive, settings, _numbers_as_arrays(operands))
+    return results or _pull_back(primitive, settings, *operands)
 
-    def rule(*symbols: Operand) -> Sequence[Operand | None]:
-        assert primitive.pullback is not None
-        return primitive.pullback(needed, *symbols, **params)
 
-    settings = (*needed, *params.items())
-    return cache.run((primitive, "backward"), settings, rule, _numbers_as_arrays(operands), work) or rule(
-        *operands
-    )
+def _pull_back(primitive: Primitive, settings: Any, *operands: Operand) -> Sequence[Operand | None]:
+    assert primitive.pullback is not None
+    needed, params = settings
+    return primitive.pullback(needed, *operands, **dict(params))
 
 
 def prepare_update(
@@ -161,7 +120,6 @@ def prepare_update(
     gradient: np.ndarray,
     factors: Sequence[float],
     targets: Sequence[Value],
-    work: int,
 ) -> Callable[[], object] | None:
     """The call that gives `targets` the values of `change(settings, gradient, *factors, *targets)`, or None.
 
@@ -169,16 +127,18 @@ def prepare_update(
     """
     precision = np.promote_types(gradient.dtype, np.float32)
 
-    def rule(*symbols: Operand) -> list[Operand]:
-        results = change(settings, *[converted(as_value(x), precision) for x in symbols])
-        return [payload(converted(result, target.dtype)) for result, target in zip(results, targets)]
-
     for target in targets:
         owned = owns_array(target)
         target._data = writable(target._data, owned)
     operands = [gradient, *[np.array(x, precision) for x in factors], *[x._data for x in targets]]
-    calls = cache.run((change, gradient.shape), settings, rule, operands, work, len(targets))
+    calls = cache.run(_update, change, (settings, precision), operands, len(targets))
     return None if calls is None else calls[0]
+
+
+def _update(change: Callable[..., Sequence[Value]], options: Any, *operands: Operand) -> list[Operand]:
+    settings, precision = options
+    results = change(settings, *[converted(as_value(x), precision) for x in operands])
+    return [payload(converted(result, x.dtype)) for result, x in zip(results, operands[-len(results) :])]
 
 
 def _numbers_as_arrays(operands: Sequence[Operand]) -> Sequence[Operand]:

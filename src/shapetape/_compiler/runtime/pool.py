@@ -16,6 +16,7 @@ from shapetape._core.references import unshared
 
 ALIGNMENT = 64
 _SMALLEST_POOLED = 1 << 15
+_LARGEST_ROOMY_RESULT, _LARGEST_ROOMY_ARENA = 1 << 24, 1 << 30
 
 # Stores just ahead of loads, counting within a page, delay them. NumPy's large arrays start near a page.
 _PAGE, _SMALLEST_STAGGERED = 4096, 1 << 20
@@ -48,8 +49,9 @@ def _block(size: int) -> np.ndarray:
 class Pool:
     """Blocks of one size. A block is free when nothing else refers to it."""
 
+    capacity = 0
+
     def __init__(self, size: int) -> None:
-        self.capacity = 0
         self.size = size
         self.blocks: list[np.ndarray] = []
 
@@ -126,20 +128,46 @@ class _Sweeper:
 
 _sweeper = _Sweeper()
 
+
+class Arena(Pool):
+    """Memory for what a program's kernels pass to one another. All programs use the largest there is."""
+
+    capacity = 2
+    _largest: Callable[[], Arena | None] = lambda: None
+
+    def take(self) -> np.ndarray:
+        largest = Arena._largest()
+        if largest is None or largest.size < self.size:
+            if largest is not None:
+                largest.blocks = []
+            largest, Arena._largest = self, weakref.ref(self)
+        for block in unshared(largest.blocks):
+            return block
+        return largest._grow()
+
+
 # A pool lives as long as some program uses it.
 _pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
+_arenas: weakref.WeakValueDictionary[int, Arena] = weakref.WeakValueDictionary()
 open_pools: dict[int, OpenPool] = {}
 
 
 class Demand:
-    """What one program takes from the pools at each run."""
+    """What one program takes from the pools at each run.
 
-    def __init__(self) -> None:
+    One whose sizes change `may_grow`. Its blocks then have room to spare, which costs nothing until it is
+    written, so that a longer input finds most of its pages there already.
+    """
+
+    def __init__(self, may_grow: bool = False) -> None:
+        self._may_grow = may_grow
         self._blocks: dict[int, int] = {}
 
     def arena(self, size: int) -> Callable[[], np.ndarray]:
         """A source of at least `size` bytes, which the program lets go of before it returns."""
-        return self._pool(_rounded(size), 1).take
+        may_grow = self._may_grow and size < _LARGEST_ROOMY_ARENA
+        size = _roomy(2 * size, 2 * _LARGEST_ROOMY_ARENA) if may_grow else _rounded(size)
+        return _arenas.setdefault(size, Arena(size)).take
 
     def results(
         self, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...]
@@ -149,17 +177,17 @@ class Demand:
         The caller usually still holds the one before.
         """
         size = math.prod(shape) * dtype.itemsize
-        strides = tuple(stride * dtype.itemsize for stride in strides)
+        strides = tuple([stride * dtype.itemsize for stride in strides])
         if size < _SMALLEST_POOLED:
             if np.empty(shape, dtype).strides == strides or not size:
                 return functools.partial(np.empty, shape, dtype)
             return lambda: np.ndarray(shape, dtype, None, 0, strides)
-        take = self._pool(_rounded(size), 2).take
+        take = self._pool(_roomy(size, _LARGEST_ROOMY_RESULT) if self._may_grow else _rounded(size)).take
         return lambda: np.ndarray(shape, dtype, take(), 0, strides)
 
-    def _pool(self, size: int, blocks: int) -> Pool:
+    def _pool(self, size: int) -> Pool:
         pool = _pools.setdefault(size, Pool(size))
-        self._blocks[size] = self._blocks.get(size, 0) + blocks
+        self._blocks[size] = self._blocks.get(size, 0) + 2
         pool.capacity = max(pool.capacity, self._blocks[size] + 1)
         return pool
 
@@ -167,11 +195,22 @@ class Demand:
 class OpenDemand(Demand):
     """That of an eager kernel, of which a tape may hold any number of results."""
 
-    def _pool(self, size: int, blocks: int) -> Pool:
-        return open_pools.setdefault(size, OpenPool(size))
+    def __init__(self) -> None:
+        super().__init__(may_grow=True)
+
+    def arena(self, size: int) -> Callable[[], np.ndarray]:
+        return self._pool(_roomy(size, _LARGEST_ROOMY_RESULT)).take
+
+    def _pool(self, size: int) -> Pool:
+        return open_pools.get(size) or open_pools.setdefault(size, OpenPool(size))
 
 
 def _rounded(size: int) -> int:
     """Sizes come in steps of a quarter at most, so that programs for similar shapes share."""
     step = max(ALIGNMENT, 1 << max(0, size.bit_length() - 3))
     return -(-max(size, 1) // step) * step
+
+
+def _roomy(size: int, limit: int) -> int:
+    """The next power of two, up to `limit`."""
+    return 1 << (max(size, ALIGNMENT) - 1).bit_length() if size <= limit else _rounded(size)

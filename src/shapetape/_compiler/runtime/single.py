@@ -3,32 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetape._compiler.lower.operations import ArrayCall
 from shapetape._compiler.passes.simplify import VIEWS
+from shapetape._compiler.runtime.blueprint import Blueprint, blueprint_for
 from shapetape._compiler.runtime.cpu_runner import CpuRunner
+from shapetape._compiler.runtime.outline import Splitter, refilled
 from shapetape._compiler.runtime.pool import OpenDemand
 from shapetape._core.context import tracing
 from shapetape._core.primitive import Operand
-from shapetape._graph.graph import Graph, Node, input_like
+from shapetape._devices import CPU
+from shapetape._graph.graph import Node
 from shapetape._graph.tracer import Recording
+from shapetape._kernels.cpu.target import current_target
+from shapetape._kernels.specs.view import Buffer, Shape, View
+from shapetape._kernels.templates import Templates
+from shapetape._primitives.layout import reshape
 
+# (operation, settings, *operands) -> results.
 Rule = Callable[..., Sequence[Operand | None]]
+
+
+class _Strided(NamedTuple):
+    """An operand that is an array, without its elements."""
+
+    shape: Shape
+    dtype: np.dtype
+    strides: Shape
 
 
 class SingleCall:
     """The code of a rule. It takes the arrays among the operands, with the strides that it was made for."""
 
-    def __init__(self, graph: Graph, results: Sequence[Node | None], arrays: Sequence[np.ndarray]) -> None:
-        strides = [tuple(stride // array.itemsize for stride in array.strides) for array in arrays]
-        self.runner = CpuRunner(graph, strides, OpenDemand())
-        # A result may be an operand, as in the derivative of a sum, or the same as another result.
-        self._picks = list(map([*graph.outputs, *graph.inputs, None].index, results))
-        self._only_outputs = self._picks == list(range(len(graph.outputs)))
+    def __init__(self, blueprint: Blueprint, picks: list[int]) -> None:
+        self.runner = CpuRunner(blueprint, (), OpenDemand())
+        self._picks = picks
+        self._only_outputs = picks == list(range(len(blueprint.outputs)))
 
     def __call__(self, arrays: tuple[np.ndarray, ...]) -> Sequence[Any]:
         outputs: Any = self.runner.run(arrays, True)
@@ -38,37 +52,71 @@ class SingleCall:
         return [choices[pick] for pick in self._picks]
 
 
-def compile_call(rule: Rule, operands: Sequence[Operand], updated: int = 0) -> SingleCall | None:
-    """The code of `rule(*operands)`, or None if it only makes views, or needs NumPy for some part.
+class SingleCalls:
+    """Makes the calls of rules. Those that differ only in sizes share a plan."""
 
-    Operands other than arrays are baked in. With `updated`, the rule gives the new contents of that many
-    last operands, which must be row-major, and the code overwrites them.
-    """
-    arrays = [x for x in operands if type(x) is np.ndarray]
-    if not all(x.size and math.gcd(*x.strides) % x.itemsize == 0 for x in arrays):
-        return None
+    def __init__(self) -> None:
+        self._templates: dict[Hashable, Templates[tuple[Blueprint, list[int]] | None]] = {}
+
+    def make(
+        self, rule: Rule, operation: Hashable, settings: Hashable, operands: Sequence[Operand], updated: int
+    ) -> SingleCall | None:
+        """The code of a rule, or None if it only makes views, or needs NumPy for some part.
+
+        Operands other than arrays are baked in. With `updated`, the rule gives the new contents of that many
+        last operands, which must be row-major, and the code overwrites them.
+        """
+        arrays = [x for x in operands if type(x) is np.ndarray]
+        if not all(x.size and math.gcd(*x.strides) % x.itemsize == 0 for x in arrays):
+            return None
+        call = settings, *[_without_elements(x) if type(x) is np.ndarray else x for x in operands]
+        if updated:
+            # These rules work on tensors, which take no sizes. And parameters keep their shapes.
+            planned = _planned(rule, operation, call, updated)
+        else:
+            splitter = Splitter()
+            key = rule, operation, current_target(), splitter.outline(call)
+            templates = self._templates.get(key) or self._templates.setdefault(key, Templates(learning=True))
+            planned = templates.get(
+                splitter.numbers, lambda numbers: _planned(rule, operation, refilled(call, numbers), 0)
+            )
+        return planned and SingleCall(*planned)
+
+
+def _without_elements(array: np.ndarray) -> _Strided:
+    return _Strided(array.shape, array.dtype, tuple([stride // array.itemsize for stride in array.strides]))
+
+
+def _planned(
+    rule: Rule, operation: Hashable, call: Sequence[Any], updated: int
+) -> tuple[Blueprint, list[int]] | None:
+    """The blueprint, and where each result is among its outputs, its inputs and None."""
+    settings, *operands = call
+    arrays = [x for x in operands if type(x) is _Strided]
     recording = Recording(())
     graph = recording.graph
-    graph.inputs += map(input_like, arrays)
+    graph.inputs += [Node(x.shape, x.dtype, CPU) for x in arrays]
     symbols = map(recording.handle, graph.inputs)
     with tracing(recording, ()):
-        given = rule(*[next(symbols) if type(x) is np.ndarray else x for x in operands])
+        given = rule(operation, settings, *[next(symbols) if type(x) is _Strided else x for x in operands])
     nodes = [None if x is None else recording.node(x, "eager") for x in given]
     computed = [node for node in nodes if node is not None]
     if updated:
         graph.updates, nodes = dict(enumerate(computed, len(arrays) - updated)), []
     else:
         graph.outputs = [node for node in dict.fromkeys(computed) if node not in graph.inputs]
-    array_of = dict(zip(graph.inputs, arrays))
-    if all(_is_free(node, array_of) for node in graph.nodes()):
+    layouts = dict(zip(graph.inputs, arrays))
+    if all(_is_free(node, layouts) for node in graph.nodes()):
         return None
-    call = SingleCall(graph, nodes, arrays)
-    return None if any(type(step.spec) is ArrayCall for step in call.runner.plan.steps) else call
+    blueprint = blueprint_for(graph, [x.strides for x in arrays])
+    if any(type(step.spec) is ArrayCall for step in blueprint.steps):
+        return None
+    # A result may be an operand, as in the derivative of a sum, or the same as another result.
+    return blueprint, list(map([*graph.outputs, *graph.inputs, None].index, nodes))
 
 
-def _is_free(node: Node, array_of: Mapping[Node, np.ndarray]) -> bool:
+def _is_free(node: Node, layouts: Mapping[Node, _Strided]) -> bool:
     """Whether NumPy would get it without touching an element. A reshape may have to copy."""
-    primitive = node.primitive
-    if primitive in VIEWS and primitive.work and node.operands[0] in array_of:
-        return not primitive.work(array_of[node.operands[0]], **node.params)
-    return primitive is None or primitive in VIEWS
+    if node.primitive is reshape and (x := layouts.get(node.operands[0])):
+        return View(Buffer(0, x.dtype), x.shape, x.strides).reshaped(node.shape) is not None
+    return node.primitive is None or node.primitive in VIEWS

@@ -10,7 +10,7 @@ from shapetape._kernels.cpu.llvm.ir import Module
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.routine import Routine
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
-from shapetape._kernels.sizes import fixed
+from shapetape._kernels.sizes import fixed, present
 
 
 class StageCode(NamedTuple):
@@ -37,7 +37,9 @@ class KernelCode(NamedTuple):
 def emitted(kernel: Kernel) -> KernelCode:
     """Write the code of each stage."""
     stages = tuple(_emitted(kernel, stage) for stage in kernel.stages)
-    routines = [x for stage in stages for x in (stage.routine, *stage.arguments) if type(x) is Routine]
+    routines = [
+        x for stage in stages for x in (stage.routine, *stage.arguments) if type(present(x)) is Routine
+    ]
     room = tuple(round_up(length * ITEM_SIZE[dtype], CACHE_LINE) for dtype, length in kernel.temporaries)
     return KernelCode(kernel.target, len(kernel.buffers), room, stages, tuple(routines))
 

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shapetape._kernels.sizes import decide
+from shapetape._kernels.sizes import decide, fixed
 from shapetape._kernels.specs.access import Access, Epilogue
 from shapetape._kernels.specs.planner import Planner
 from shapetape._kernels.specs.view import View
@@ -171,6 +171,12 @@ def _walk_back(along: Slide) -> tuple[Walk, tuple[int, int]]:
         counts = (along.extent - 1 - position) // along.stride + 1, len(range(tap, along.taps, tap_step))
         phases.append(Phase(position, *counts, window, tap))
     before = max([0, *((p.taps - 1) * back - p.first_source for p in phases if p.taps)])
-    after = max([0, *(p.first_source + p.results - along.windows for p in phases if p.taps)])
+    longest = along.extent
+    if fixed(longest) is None and along.overhang > -along.stride:
+        # Enough for the longest extent that has so many windows, so that one plan serves every remainder.
+        along = along._replace(extent=0, windows=1)
+        longest = along.overhang + along.stride - 1
+    reaches = (p.first_source + (longest - 1 - p.first_result) // along.stride + 1 for p in phases if p.taps)
+    after = max([0, *(reach - along.windows for reach in reaches)])
     shifted = tuple(phase._replace(first_source=phase.first_source + before) for phase in phases)
     return Walk(shifted, along.stride, 1, -back, tap_step), (before, after)

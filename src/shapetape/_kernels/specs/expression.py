@@ -13,6 +13,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from shapetape._kernels.sizes import Size, lift
+
 BOOL = np.dtype(np.bool_)
 
 # Operations whose operands and result share one dtype. The bitwise ones serve masks too;
@@ -80,7 +82,7 @@ _interning = threading.RLock()
 def make(op: str, operands: tuple[Expression, ...], dtype: np.dtype, value: Hashable = None) -> Expression:
     """Return the one expression with these parts."""
     # Keyed by repr, so that 0.0 differs from -0.0 and NaN equals itself.
-    key = (op, operands, dtype, repr(value) if op == "constant" else value)
+    key = (op, operands, dtype, repr(value) if op == "constant" and type(value) is not Size else value)
     with _interning:
         expression = _interned.get(key)
         if expression is None:
@@ -97,8 +99,12 @@ def input_(slot: Hashable, dtype: np.dtype) -> Expression:
 
 def constant(value: Number, dtype: np.dtype) -> Expression:
     """`value`, rounded to `dtype`."""
+    return make("constant", (), dtype, lift(_rounded, value, dtype))
+
+
+def _rounded(value: Number, dtype: np.dtype) -> Hashable:
     with np.errstate(over="ignore"):
-        return make("constant", (), dtype, dtype.type(value).item())
+        return dtype.type(value).item()  # type: ignore[no-any-return]
 
 
 def call(op: str, *operands: Operand) -> Expression:

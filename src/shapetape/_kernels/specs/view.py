@@ -94,6 +94,18 @@ class View:
         return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
 
 
+def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
+    """As `np.broadcast_shapes`, which is slower, and would pin sizes."""
+    for other in others:
+        if other != first:
+            short, long = sorted((first, other), key=len)
+            pairs = list(zip((1,) * (len(long) - len(short)) + short, long))
+            if any(a != b and a != 1 and b != 1 for a, b in pairs):
+                raise ValueError(f"shapes {first} and {other} do not broadcast")
+            first = tuple([b if a == 1 else a for a, b in pairs])
+    return first
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """The strides that lay `shape` out without gaps, in `order` or else row-major."""
     strides, step = [0] * len(shape), 1

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.planner import Planner
 from shapetape._kernels.specs.view import View
 
@@ -33,7 +34,9 @@ class Slide(NamedTuple):
 
     @property
     def after(self) -> int:
-        """How much padding the end needs."""
+        """How much padding the end needs. If the extent may change, the same for every remainder of it."""
+        if fixed(self.extent) is None and self.overhang <= self.before:
+            return self.before
         return max(0, self.overhang)
 
     def reach(self, tap: int) -> tuple[slice, slice]:

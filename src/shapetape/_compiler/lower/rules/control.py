@@ -9,12 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shapetape._compiler.lower.context import LoweringContext
 from shapetape._compiler.lower.operations import Constant, Nested, Place, Plan, Step
 from shapetape._compiler.lower.registry import register_lowering
+from shapetape._devices import Array
 from shapetape._devices.dtypes import UINT8
 from shapetape._graph.control import primitives
 from shapetape._graph.graph import Graph, Node
+from shapetape._kernels.sizes import largest, lift, present
 from shapetape._kernels.specs.view import View
 
 
@@ -41,10 +45,8 @@ def _nested(
         *((context.arranged(x), 0) for x in operands[carries + scanned :]),
     ]
     outputs = [(y, 0) if length is None else _sliced(y, reverse) for y in results[carries:]]
-    arena = context.allocate((max(plan.arena_bytes for plan in plans),), UINT8)
-    constants = [
-        View(Constant(x.size, x.dtype, x), (x.size,), (1,)) for plan in plans for x in plan.constants
-    ]
+    arena = context.allocate((largest(*(plan.arena_bytes for plan in plans)),), UINT8)
+    constants = [_holding(array) for plan in plans for array in plan.constants]
 
     # A plan's arrays are its inputs, outputs, arena and constants. A call's slots are its reads and writes.
     reads, first_constant = len(inputs) + len(constants), len(inputs)
@@ -60,6 +62,11 @@ def _nested(
     has_effect = any(body.effects for body in bodies)
     context.call(Nested(tuple(steps), strides, rounds), views[:reads], views[reads:], has_effect)
     return results
+
+
+def _holding(array: Array) -> View:
+    size = lift(np.size, array)
+    return View(Constant(size, present(array).dtype, array), (size,), (1,))
 
 
 def _updating(body: Graph, carries: int) -> Graph:

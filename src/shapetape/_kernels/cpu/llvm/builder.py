@@ -26,8 +26,8 @@ from shapetape._kernels.cpu.llvm.values import (
     literal,
     type_text,
 )
-from shapetape._kernels.cpu.target import ITEM_SIZE
-from shapetape._kernels.sizes import fixed, may_remain
+from shapetape._kernels.cpu.target import ITEM_SIZE, Target
+from shapetape._kernels.sizes import fixed, lift, may_remain
 
 CACHE_LINE = 64
 
@@ -66,23 +66,18 @@ class Builder(Function):
             self.fault.store(self.index(detail))
             self.leave(self.index(code))
 
-    def subroutine(self, key: Hashable, body: Callable[..., None], *arguments: Pointer | Register) -> None:
-        """Call `body(builder, *arguments)` as a routine of its own, which all kernels share by `key`.
+    def subroutine(
+        self, body: Callable[..., None], settings: Hashable, *arguments: Pointer | Register
+    ) -> None:
+        """Call `body(builder, settings, *arguments)` as a routine of its own, which all kernels share.
 
-        Compile time goes with the amount of code, so this suits whatever several places need. The key
-        must cover everything that `body` bakes in, and `body` may use no value but its arguments.
+        Compile time goes with the amount of code, so this suits whatever several places need. `body` is a
+        plain function that uses nothing but its parameters. The settings may be a size: the caller's code is
+        then the same whichever routine they pick.
         """
         values = [x.address if isinstance(x, Pointer) else x for x in arguments]
-        key = (key, self.target, *(x.dtype for x in arguments), *(value.lanes for value in values))
-        routine = _subroutines.get(key)
-        if routine is None:
-            inner = Builder(Module(self.target))
-            parameters = [inner.fresh(value.dtype, value.lanes) for value in values]
-            pairs = zip(arguments, parameters)
-            body(inner, *(Pointer(new, x.dtype) if isinstance(x, Pointer) else new for x, new in pairs))
-            inner.emit("ret void")
-            inner.define("void", parameters)
-            routine = _subroutines[key] = inner.module.routine()
+        types = tuple((isinstance(x, Pointer), x.dtype, value.lanes) for x, value in zip(arguments, values))
+        routine = lift(_subroutine, body, settings, self.target, types)
         function = self.pure(f"inttoptr {self.argument(routine)} to ptr", "pointer")
         self.emit(f"call void {function.name}({', '.join(map(str, values))})")
 
@@ -240,3 +235,21 @@ class Builder(Function):
             self.call_void("llvm.x86.sse.sfence")
         else:
             self.emit("fence seq_cst")
+
+
+def _subroutine(
+    body: Callable[..., None], settings: Hashable, target: Target, types: Sequence[tuple[bool, str, int]]
+) -> Routine:
+    """`types` has for each parameter: whether it is a pointer, the dtype of its elements, and its lanes."""
+    key = body, settings, target, types
+    routine = _subroutines.get(key)
+    if routine is None:
+        b = Builder(Module(target))
+        parameters = [
+            b.fresh("pointer" if is_pointer else dtype, lanes) for is_pointer, dtype, lanes in types
+        ]
+        body(b, settings, *(Pointer(x, kind[1]) if kind[0] else x for x, kind in zip(parameters, types)))
+        b.emit("ret void")
+        b.define("void", parameters)
+        routine = _subroutines[key] = b.module.routine()
+    return routine

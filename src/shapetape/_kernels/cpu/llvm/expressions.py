@@ -69,7 +69,7 @@ def interleaving(epilogue: Epilogue, vectors: int) -> int:
     an oversized vector into several chains, and interleaves them.
     """
     parts = in_order([store.value for store in epilogue.stores], lambda parent: parent.operands)
-    return _CHAINS if vectors >= _CHAINS and any(part.op in _POLYNOMIALS for part in parts) else 1
+    return _CHAINS if any(part.op in _POLYNOMIALS for part in parts) and vectors >= _CHAINS else 1
 
 
 def _apply(b: Builder, expression: Expression, operands: list[Register]) -> Register:

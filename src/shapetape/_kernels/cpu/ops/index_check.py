@@ -19,7 +19,7 @@ def index_check_kernel(check: IndexCheck, target: Target) -> Kernel:
         lanes, stride = target.lanes("int64"), check.indices.strides[0]
         first = b.index(pointers[0].load()).splat(lanes)
         lowest, highest = b.variable(first), b.variable(first)
-        for position, mask in b.chunks(0, check.count, lanes):
+        for position, mask in b.chunks(0, b.index(check.count), lanes):
             indices = b.index((pointers[0] + position * stride).load(lanes, mask, stride))
             if mask is not None:
                 indices = b.select(mask, indices, first)

@@ -26,7 +26,7 @@ def pack(
     b = source.builder
     if transposes(strides, fewest_rows, source.dtype):
         numbers = map(b.index, (strides[1], into.stride, rows, columns))
-        b.subroutine("transpose", _transpose, source, into.start, *numbers)
+        b.subroutine(_transpose, None, source, into.start, *numbers)
         return
     lanes = b.target.lanes(source.dtype)
     for row in b.loop(0, rows):
@@ -43,15 +43,21 @@ def pack_panels(
     Panel `p` becomes row `p` of `into`, with its own rows end to end.
     """
     b = source.builder
-    lanes, whole = b.target.lanes(source.dtype), columns // width
+    numbers = map(b.index, (stride, into.stride, rows, columns // width))
+    b.subroutine(_pack_panels, width, source, into.start, *numbers)
+
+
+def _pack_panels(b: Builder, width: int, source: Pointer, into: Pointer, *numbers: Register) -> None:
+    stride, into_stride, rows, panels = numbers
+    lanes = b.target.lanes(source.dtype)
     for row in b.loop(0, rows):
-        start, place = source + row * stride, into.at(0, row * width)
-        for panel in b.loop(0, whole):
+        start, place = source + row * stride, Matrix(into + row * width, into_stride)
+        for panel in b.loop(0, panels):
             for column in range(0, width, lanes):
                 place.at(panel, column).start.store((start + panel * width + column).load(lanes))
 
 
-def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Register) -> None:
+def _transpose(b: Builder, _: None, source: Pointer, into: Pointer, *numbers: Register) -> None:
     """Column `c` of the block lies along memory, `c * stride` past `source`."""
     stride, into_stride, rows, columns = numbers
     lanes, group = b.target.lanes(source.dtype), _GROUP_BYTES // ITEM_SIZE[source.dtype]
@@ -64,7 +70,7 @@ def _transpose(b: Builder, source: Pointer, into: Pointer, *numbers: Register) -
             parts = [(line + row).load(group) for line in lines]
             if width > group:
                 parts = [b.shuffle(low, high, range(width)) for low, high in zip(parts, parts[group:])]
-            for _ in range(group.bit_length() - 1):
+            for __ in range(group.bit_length() - 1):
                 pairs = zip(parts, parts[group // 2 :])
                 parts = [_interleave(*pair, group, half) for pair in pairs for half in (0, 1)]
             for offset, part in enumerate(parts):

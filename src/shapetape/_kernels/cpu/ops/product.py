@@ -13,9 +13,9 @@ from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.packing import pack, pack_panels
 from shapetape._kernels.cpu.ops.product_dots import dot_stage, suits_dots
 from shapetape._kernels.cpu.ops.product_schedule import ProductSchedule, epilogue_accesses
-from shapetape._kernels.cpu.ops.tile import Matrix, TileShape, multiply_tile
+from shapetape._kernels.cpu.ops.tile import Matrix, TileShape, multiply_tile, widest_tile
 from shapetape._kernels.cpu.target import Target
-from shapetape._kernels.sizes import decide, fixed, lift, may_remain
+from shapetape._kernels.sizes import fixed, is_less, lift, may_remain
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.product import MatrixProduct
 
@@ -96,10 +96,6 @@ def _simplified(product: MatrixProduct) -> MatrixProduct:
     return product
 
 
-def _is_less(one: int, other: int) -> int:
-    return int(one < other)
-
-
 def _cell_steps(rows: int, columns: int, row_parts: int, column_parts: int) -> tuple[int, int]:
     """The units in a step down, and in one across. A run of units keeps to a part of the larger operand."""
     return (column_parts, 1) if rows >= columns else (1, row_parts)
@@ -112,8 +108,8 @@ class _Task:
         self.b, self.schedule, self.pointers = b, schedule, pointers
         self.product, self.tile = schedule.product, schedule.tile
         # 1 if a unit's depth takes several slices, and else 0.
-        self.sliced = lift(_is_less, schedule.slice_depth * schedule.depth_parts, self.product.depth)
-        self.has_rest = may_remain(self.product.columns, self.tile.columns)
+        self.sliced = is_less(schedule.slice_depth * schedule.depth_parts, self.product.depth)
+        self.has_rest = fixed(self.product.columns % self.tile.columns) != 0
         blocks = ceil_div(schedule.unit_columns, schedule.block_columns)
         # Sums wait here for the epilogue: one strip's, or the whole unit's if the depth is sliced.
         rows = self.tile.rows + self.sliced * (blocks * schedule.unit_rows - self.tile.rows)
@@ -171,6 +167,7 @@ class _Task:
             left = self.left_copy
         for column in b.loop(first, last, schedule.block_columns):
             self.first, self.columns = column, b.minimum(last - column, schedule.block_columns)
+            self.whole_panels = self.columns // self.tile.columns
             right = self._element(product.right, self.near, self.first)
             block = (column - first) // schedule.block_columns * schedule.unit_rows - self.top
             if schedule.packs_right:
@@ -187,7 +184,7 @@ class _Task:
             pack_panels(right, strides[0], self.depth, self.columns, self.panels, width)
             if not self.has_rest:
                 return
-            done = self.columns // width * width
+            done = self.whole_panels * width
         shallowest = (self.product.depth - 1) % self.schedule.slice_depth + 1
         for column in b.loop(done, self.columns, width):
             panel = Matrix(self.panels.at(column // width).start, width)
@@ -197,33 +194,36 @@ class _Task:
     def _strip(self, row: Register, left: Matrix, right: Pointer, sums: Matrix) -> None:
         b, schedule, product, width = self.b, self.schedule, self.product, self.tile.columns
 
-        def multiply(column: Register, columns: int) -> None:
+        def multiply(number: Register, columns: int, is_rest: bool) -> None:
+            column = number * width
             panel, readable = Matrix(right + column, product.right.strides[-2]), None
             if schedule.packs_right:
-                panel = Matrix(self.panels.at(column // width).start, width)
-            elif fixed(columns) is None:
+                panel = Matrix(self.panels.at(number).start, width)
+            elif is_rest and fixed(columns) is None:
                 readable = b.index(columns)
             if schedule.packs_right or readable is not None:
-                columns = decide(round_up, columns, schedule.lanes)
+                columns = round_up(columns, schedule.lanes)
             shape = TileShape(self.tile.rows, columns)
             multiply_tile(shape, self.depth, left, panel, sums.at(0, column), self.adding, columns=readable)
 
-        whole = self.columns // width * width if self.has_rest else self.columns
-        for column in b.loop(0, whole, width):
+        for number in b.loop(0, self.whole_panels):
             with b.when(self.finishing):
                 for access in schedule.prefetched:
-                    self._prefetch(access, row, column)
-            multiply(column, width)
+                    self._prefetch(access, row, number * width)
+            multiply(number, width, False)
         if self.has_rest:
-            with b.when(whole < self.columns):
-                multiply(whole, (product.columns - 1) % width + 1)
+            with b.when(self.whole_panels * width < self.columns):
+                multiply(self.whole_panels, (product.columns - 1) % width + 1, True)
         with b.when(self.finishing):
             self._finish(row, sums)
 
     def _prefetch(self, access: Access, first_row: Register, column: Register) -> None:
         """Have a tile's part of the epilogue's memory arrive while the tile is computed."""
-        for row in self.b.loop(first_row, first_row + self.tile.rows):
-            for offset in range(0, self.tile.columns, CACHE_LINE // access.dtype.itemsize):
+        # A narrower tile asks early for some of the next one's.
+        widest = fixed(self.tile.columns) or widest_tile(self.b.target, self.schedule.dtype)
+        step = CACHE_LINE // access.dtype.itemsize
+        for row in self.b.loop(first_row, first_row + self.schedule.prefetched_rows):
+            for offset in range(0, widest, step):
                 (self._element(access, row, self.first + column) + offset).prefetch(2)
 
     def _finish(self, first_row: Register, sums: Matrix) -> None:
@@ -243,14 +243,13 @@ class _Task:
 
     def _vectors(self, lanes: int) -> Iterator[tuple[Register, Register | None]]:
         """Like `Builder.chunks` over the block, with a constant mask if only the last block needs one."""
-        b = self.b
-        rest = self.product.columns % lanes if may_remain(self.product.columns, lanes) else 0
-        if self.tile.columns % lanes or fixed(rest) is None:
+        b, rest = self.b, self.product.columns % lanes
+        if not may_remain(self.product.columns, lanes) and not self.tile.columns % lanes:
+            yield from ((column, None) for column in b.loop(0, self.columns, lanes))
+        elif None in (fixed(rest), fixed(self.tile.columns)) or self.tile.columns % lanes:
             yield from b.chunks(0, self.columns, lanes)
-            return
-        whole = self.columns // lanes * lanes if rest else self.columns
-        for column in b.loop(0, whole, lanes):
-            yield column, None
-        if rest:
+        else:
+            whole = self.columns // lanes * lanes
+            yield from ((column, None) for column in b.loop(0, whole, lanes))
             with b.when(whole < self.columns):
                 yield whole, b.first_lanes(rest, lanes)

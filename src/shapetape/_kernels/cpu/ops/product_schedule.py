@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.expressions import interleaving
-from shapetape._kernels.cpu.ops.tile import TileShape, choose_tile, cover_cycles
+from shapetape._kernels.cpu.ops.tile import TileShape, choose_tile_later, cover_cycles
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
-from shapetape._kernels.sizes import largest, lift
+from shapetape._kernels.sizes import fixed, is_less, largest, lift
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.product import MatrixProduct
 
@@ -61,7 +61,7 @@ class ProductSchedule:
         self.product, self.target = product, target
         self.dtype = product.left.dtype.name
         self.item, self.lanes = ITEM_SIZE[self.dtype], target.lanes(self.dtype)
-        self.tile = choose_tile(target, self.dtype, product.rows, product.columns)
+        self.tile = choose_tile_later(target, self.dtype, product.rows, product.columns)
         dense_rows = product.right.strides[-1] == 1
         span = largest(lift(abs, product.right.strides[-2]), product.columns)
         small = dense_rows and product.depth * span * self.item <= target.l1_bytes // 2
@@ -69,16 +69,17 @@ class ProductSchedule:
         self.packs_right = not (self.streams or small)
         self.packs_left = product.left.strides[-1] != 1
         flags = dense_rows, self.streams, self.packs_right, self.packs_left, bool(product.batch)
-        model = _CostModel(target, self.dtype, self.tile, len(product.epilogue.stores), *flags)
+        model = _CostModel(target, self.dtype, len(product.epilogue.stores), *flags)
         sizes = math.prod(product.batch), product.rows, product.columns, product.depth
-        cuts = lift(_cut, model, *sizes)
+        cuts = lift(_cut, model, *self.tile, *sizes)
         depth_parts, self.row_parts, self.column_parts, self.units, self.tasks = cuts[:5]
         self.unit_rows, self.unit_columns, self.slice_depth, self.block_columns = cuts[5:]
         self.splits_depth = depth_parts > 1
         self.depth_parts = depth_parts if self.splits_depth else 1
         # The epilogue's memory is asked for a tile at a time, or the processor would wait for a strip's.
-        large = not self.splits_depth and product.rows * product.columns * self.item > target.l1_bytes
-        accesses = dict.fromkeys(epilogue_accesses(product) if large else ())
+        is_large = is_less(target.l1_bytes, product.rows * product.columns * self.item)
+        self.prefetched_rows = 0 if self.splits_depth else self.tile.rows * is_large
+        accesses = dict.fromkeys(() if fixed(self.prefetched_rows) == 0 else epilogue_accesses(product))
         self.prefetched = [access for access in accesses if access.strides[-2] and access.strides[-1] == 1]
         self.epilogue_lanes = self.lanes * interleaving(product.epilogue, product.columns // self.lanes)
 
@@ -93,7 +94,6 @@ class _CostModel(NamedTuple):
 
     target: Target
     dtype: str
-    tile: TileShape
     stores: int
     dense_rows: bool
     streams: bool
@@ -103,9 +103,11 @@ class _CostModel(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def _cut(model: _CostModel, batch: int, rows: int, columns: int, depth: int) -> tuple[int, ...]:
+def _cut(
+    model: _CostModel, height: int, width: int, batch: int, rows: int, columns: int, depth: int
+) -> tuple[int, ...]:
     """The parts of each axis; the units and tasks; the largest unit's rows and columns; and its block."""
-    cutter = _Cutter(model, batch, rows, columns, depth)
+    cutter = _Cutter(model, TileShape(height, width), batch, rows, columns, depth)
     parts, most_tasks = cutter.divide()
     unit = cutter.unit(parts)
     slice_depth, block_columns = cutter.block(ceil_div(depth, parts.depth), unit[1])
@@ -118,8 +120,8 @@ def _cut(model: _CostModel, batch: int, rows: int, columns: int, depth: int) -> 
 class _Cutter:
     """Searches on plain numbers, so that its comparisons make no variants of the code."""
 
-    def __init__(self, model: _CostModel, batch: int, rows: int, columns: int, depth: int):
-        self.model, self.tile, self.target = model, model.tile, model.target
+    def __init__(self, model: _CostModel, tile: TileShape, batch: int, rows: int, columns: int, depth: int):
+        self.model, self.tile, self.target = model, tile, model.target
         self.item, self.lanes = ITEM_SIZE[model.dtype], model.target.lanes(model.dtype)
         self.batch, self.rows, self.columns, self.depth = batch, rows, columns, depth
 

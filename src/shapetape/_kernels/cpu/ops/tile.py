@@ -89,6 +89,11 @@ class Tile:
                 yield row, start, total.value, mask
 
 
+def widest_tile(target: Target, dtype: str) -> int:
+    """The columns of the usual tile."""
+    return target.lanes(dtype) * target.registers // 8
+
+
 def step_cycles(rows: int, vectors: int) -> float:
     """Roughly how long a tile's step takes. Loads slow it a little even when they are not the limit."""
     loads = (rows + vectors) / _PER_CYCLE
@@ -106,17 +111,26 @@ def cover_cycles(shape: TileShape, lanes: int, rows: int, columns: int) -> float
 
 def choose_tile(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
     """The shape, of whole vectors and at most `rows` rows, that covers a matrix fastest."""
-    return decide(_best_tile, target, dtype, lift(_rows_to_plan_for, rows), columns)
+    return decide(_best_tile, target, dtype, rows, columns)
 
 
-def _rows_to_plan_for(rows: int) -> int:
-    return rows if rows <= _FEW_ROWS else MANY_ROWS
+def choose_tile_later(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
+    """Likewise, as sizes, for code that only hands the shape to `multiply_tile`."""
+    return TileShape(*lift(_best_sides, target, dtype, rows, columns))
+
+
+def _best_sides(target: Target, dtype: str, rows: int, columns: int) -> tuple[int, ...]:
+    return tuple(_best_tile(target, dtype, rows, columns))
+
+
+def _best_tile(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
+    return _search(target, dtype, rows if rows <= _FEW_ROWS else MANY_ROWS, columns)
 
 
 @functools.lru_cache(1024)
-def _best_tile(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
+def _search(target: Target, dtype: str, rows: int, columns: int) -> TileShape:
     lanes = target.lanes(dtype)
-    usual = TileShape(6, lanes * target.registers // 8)
+    usual = TileShape(6, widest_tile(target, dtype))
     shapes = [
         TileShape(height, vectors * lanes)
         for vectors in range(min(_MOST_VECTORS, ceil_div(columns, lanes)), 0, -1)
@@ -143,28 +157,31 @@ def multiply_tile(
     Whole vectors of the result are written. Only the shape is baked in, so all products share this code.
     """
     b = result.start.builder
+    numbers = [*map(b.index, (depth, left.stride, right.stride, result.stride))]
+    numbers.append(add if isinstance(add, Register) else b.constant(add, "bool"))
+    numbers += [] if columns is None else [columns]
+    settings = lift(_Settings, *shape, transposed)
+    b.subroutine(_multiply_tile, settings, left.start, right.start, result.start, *numbers)
 
-    def body(b: Builder, a: Pointer, r: Pointer, out: Pointer, *numbers: Register) -> None:
-        steps, left_stride, right_stride, result_stride, adding, *readable = numbers
-        tile, step = Tile(b, out.dtype, shape, *readable), b.variable(b.index(0))
-        rows = [] if transposed else [a + left_stride * row for row in range(shape.rows)]
-        for _ in b.do_while(lambda: step.value.differs(steps)):
-            if transposed:
-                scalars = [a + step.value * left_stride + row for row in range(shape.rows)]
-            else:
-                scalars = [row + step.value for row in rows]
-            tile.add_product(scalars, r + step.value * right_stride)
-            step.value += 1
-        tile.store(Matrix(out, result_stride), adding)
 
-    numbers = map(b.index, (depth, left.stride, right.stride, result.stride))
-    adding = add if isinstance(add, Register) else b.constant(add, "bool")
-    arguments: tuple[Pointer | Register, ...] = (
-        left.start,
-        right.start,
-        result.start,
-        *numbers,
-        adding,
-        *([] if columns is None else [columns]),
-    )
-    b.subroutine(("tile", shape, transposed), body, *arguments)
+class _Settings(NamedTuple):
+    rows: int
+    columns: int
+    transposed: bool
+
+
+def _multiply_tile(
+    b: Builder, settings: _Settings, left: Pointer, right: Pointer, result: Pointer, *numbers: Register
+) -> None:
+    steps, left_stride, right_stride, result_stride, adding, *readable = numbers
+    height, width, transposed = settings
+    tile, step = Tile(b, result.dtype, TileShape(height, width), *readable), b.variable(b.index(0))
+    rows = [] if transposed else [left + left_stride * row for row in range(height)]
+    for _ in b.do_while(lambda: step.value.differs(steps)):
+        if transposed:
+            scalars = [left + step.value * left_stride + row for row in range(height)]
+        else:
+            scalars = [row + step.value for row in rows]
+        tile.add_product(scalars, right + step.value * right_stride)
+        step.value += 1
+    tile.store(Matrix(result, result_stride), adding)

@@ -7,7 +7,6 @@ images: no size leaves it partly idle.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -82,19 +81,23 @@ class Tiling:
         b = product.source.builder
         adding = add if isinstance(add, Register) else b.constant(add, "bool")
         for shape in self.shapes(panel):
-            key, body = ("windows", shape, self.tile, self.by_lane), functools.partial(self._tiles, shape)
-            b.subroutine(key, body, *product, b.index(rows), result.start, b.index(result.stride), adding)
+            settings = shape, self.tile.columns, self.by_lane
+            b.subroutine(
+                _tiles, settings, *product, b.index(rows), result.start, b.index(result.stride), adding
+            )
 
-    def _tiles(self, shape: TileShape, b: Builder, *arguments: Any) -> None:
-        source, rows, steps, depth, packed, count, result, stride, adding = arguments
-        add_step = _add_by_lane if self.by_lane else Tile.add_product
-        for top in b.loop(0, count, shape.rows):
-            tile = Tile(b, self.dtype, shape)
-            starts = [source + (rows + top + row).load() for row in range(shape.rows)]
-            for step in b.loop(0, depth):
-                offset = (steps + step).load()
-                add_step(tile, [start + offset for start in starts], packed + step * self.tile.columns)
-            tile.store(Matrix(result, stride).at(top), adding)
+
+def _tiles(b: Builder, settings: tuple[TileShape, int, bool], *arguments: Any) -> None:
+    source, rows, steps, depth, packed, count, result, stride, adding = arguments
+    shape, panel_width, by_lane = settings
+    add_step = _add_by_lane if by_lane else Tile.add_product
+    for top in b.loop(0, count, shape.rows):
+        tile = Tile(b, result.dtype, shape)
+        starts = [source + (rows + top + row).load() for row in range(shape.rows)]
+        for step in b.loop(0, depth):
+            offset = (steps + step).load()
+            add_step(tile, [start + offset for start in starts], packed + step * panel_width)
+        tile.store(Matrix(result, stride).at(top), adding)
 
 
 def _add_by_lane(tile: Tile, left: Sequence[Pointer], right: Pointer) -> None:
