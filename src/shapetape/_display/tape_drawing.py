@@ -12,7 +12,6 @@ from shapetape._core.value import Value
 from shapetape._display.heat_map import as_text
 from shapetape._display.text import notes_text, shape_text
 from shapetape._primitives.several import pick
-from shapetape._tensor.operands import tensor_argument
 
 _CHARACTER, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 24, 68, 16
 _LONGEST_LABEL = 40
@@ -64,7 +63,9 @@ def draw_tape(result: Value, names: Any = None, *, limit: int = 100) -> TapeDraw
     %1 = exp(x (3,)) -> (3,)
     %2 = sum(%1 (3,)) -> ()
     """
-    if tensor_argument("draw_tape", result)._tape is None:
+    if not isinstance(result, Value):
+        raise TypeError(f"draw_tape: expected a tensor, not {type(result).__name__}")
+    if result._tape is None:
         raise TapeError("draw_tape: the tensor has no tape; call trace() on the input before computing")
     known = {tensor._id: (name, tensor) for name, tensor in _named("", names)}
     assert result._tape is not None

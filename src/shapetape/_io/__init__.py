@@ -1,9 +1,9 @@
-"""Tensors, models and checkpoints in files."""
+"""Models and checkpoints in files, and the public names for saving and loading."""
 
+from shapetape._formats.stored import StrPath
 from shapetape._io.checkpoints import load_checkpoint, save_checkpoint
-from shapetape._io.files import load, load_typed, save
 from shapetape._io.matching import LoadReport, Rename, load_into
-from shapetape._io.stored import StrPath
+from shapetape._tensor.files import load, save
 
 PUBLIC = ("LoadReport", "load", "load_checkpoint", "save", "save_checkpoint")
 
@@ -14,7 +14,6 @@ __all__ = [
     "load",
     "load_checkpoint",
     "load_into",
-    "load_typed",
     "save",
     "save_checkpoint",
 ]

@@ -15,12 +15,12 @@ from shapetape._core.randomness import default_generator
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU
-from shapetape._io.files import tensor_of
-from shapetape._io.formats import opened, write
+from shapetape._formats.extensions import opened, write
+from shapetape._formats.plain_values import plain
+from shapetape._formats.stored import Contents, StrPath
 from shapetape._io.matching import Match, commit, part_of, refusal
-from shapetape._io.plain_values import plain
-from shapetape._io.stored import Contents, StrPath
 from shapetape._tensor.conversion import exact_tensor
+from shapetape._tensor.files import tensor_of
 from shapetape._tensor.updates import snapshot_of
 
 # The part that holds the generator of `st.seed`. No keyword can have this name.

@@ -14,14 +14,15 @@ from shapetape._core.contents import adopt, concrete
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import Array, transfer
+from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import kind_order
-from shapetape._io.axis_names import comparable_shape, names_of
-from shapetape._io.formats import opened
-from shapetape._io.stored import Contents, Stored, StrPath
+from shapetape._formats.axis_names import comparable_shape, names_of
+from shapetape._formats.extensions import opened
+from shapetape._formats.stored import Contents, Stored, StrPath
 from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import differ
 from shapetape._shapes.wording import format_shape
-from shapetape._tensor.conversion import check_range, exact_tensor
+from shapetape._tensor.conversion import exact_tensor
 from shapetape._tensor.foreign import is_instance
 from shapetape._tensor.methods.editing import assign, check_editable
 

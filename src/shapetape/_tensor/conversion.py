@@ -15,8 +15,9 @@ from shapetape._core.dispatch import apply, detached
 from shapetape._core.errors import TapeError
 from shapetape._core.origins import History, Owed
 from shapetape._core.value import Box, Value
-from shapetape._devices import Array, device_of, parse_device, run_on, transfer
-from shapetape._devices.dtypes import INT64, SUPPORTED, kind_letter, kind_order, parse_dtype
+from shapetape._devices import Array, device_of, parse_device, transfer
+from shapetape._devices.casting import check_range, copy_as, exact_copy
+from shapetape._devices.dtypes import SUPPORTED, kind_letter, kind_order, parse_dtype
 from shapetape._primitives import arithmetic, layout
 from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import MAX_RANK, within_rank
@@ -45,7 +46,7 @@ def from_data(
     own = usual_dtype(kind) if kind and not array.size and isinstance(data, (list, tuple)) else array.dtype
     chosen = _choose_dtype(operation, own, dtype, kind)
     check_range(operation, array, chosen)
-    array = _copy_as(array, chosen)
+    array = copy_as(array, chosen)
     return adopt(array if device is None else transfer(array, parse_device(device)), axes)
 
 
@@ -93,43 +94,12 @@ def moved(value: Value, device: str) -> Any:
     )
 
 
-def exact_dtype(operation: str, own: np.dtype) -> np.dtype:
-    """The narrowest supported dtype of the same kind that holds every value of `own`, or nearly all."""
-    if own.kind == "u" and own.itemsize == 8:
-        return INT64
-    for dtype in SUPPORTED:
-        if kind_letter(own) in "biuf" and kind_order(dtype) == kind_order(own) and np.can_cast(own, dtype):
-            return dtype
-    raise TypeError(f"{operation}: a tensor cannot hold elements of {own}")
-
-
-def exact_copy(operation: str, array: Array) -> Array:
-    """A row-major copy of `array` in a supported dtype, with every value kept."""
-    dtype = exact_dtype(operation, array.dtype)
-    check_range(operation, array, dtype)
-    return _copy_as(array, dtype)
-
-
-def _copy_as(array: Array, dtype: np.dtype) -> Array:
-    return run_on(device_of(array), lambda _: array.astype(dtype, order="C"))
-
-
 def exact_tensor(operation: str, data: Any) -> Any:
     """`data` itself if it is a tensor, else a copy that keeps every value, so float64 stays float64."""
     if isinstance(data, Value):
         return data
     array = _as_array(operation, data)
     return adopt(exact_copy(operation, array), axes_of(within_rank(operation, array.shape)))
-
-
-def check_range(operation: str, array: Array, dtype: np.dtype) -> None:
-    """Raise if an integer `dtype` cannot hold some element of `array`."""
-    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
-        limits = np.iinfo(dtype)
-        for reduce in (array.min, array.max):
-            extreme = run_on(device_of(array), lambda _, reduce=reduce: reduce()).item()
-            if not limits.min - 1 < extreme < limits.max + 1:
-                raise ValueError(f"{operation}: {extreme} does not fit in {dtype}")
 
 
 def _first_tensor(level: Sequence[Any]) -> Any:

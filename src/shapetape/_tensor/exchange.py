@@ -10,7 +10,7 @@ from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
 from shapetape._core.value import Notes
 from shapetape._devices import parse_device, transfer
-from shapetape._tensor.conversion import exact_copy
+from shapetape._devices.casting import exact_copy
 
 
 def _unpickle(

@@ -21,8 +21,8 @@ from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import CPU, Array, device_of, transfer
 from shapetape._devices.dtypes import is_real
+from shapetape._formats.stored import Contents, Stored
 from shapetape._io.checkpoints import restore, snapshot
-from shapetape._io.stored import Contents, Stored
 from shapetape._primitives import layout
 from shapetape._shapes import Dim, ShapeError
 from shapetape._shapes.sizes import differ

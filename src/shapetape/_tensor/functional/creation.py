@@ -11,10 +11,11 @@ from shapetape._core.axes import Axes
 from shapetape._core.contents import draw
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device
+from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real, kind_letter, parse_dtype
 from shapetape._primitives import layout
 from shapetape._shapes import rules
-from shapetape._tensor.conversion import check_range, dtype_of_kind, from_data
+from shapetape._tensor.conversion import dtype_of_kind, from_data
 from shapetape._tensor.results import computed
 from shapetape._tensor.types.kinds import Real, kind_of, usual_dtype
 

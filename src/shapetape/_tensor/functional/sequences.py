@@ -12,11 +12,11 @@ from shapetape._core.contents import adopt, as_constant, as_value
 from shapetape._core.precision import default_real
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device, transfer
+from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import INT64, is_real, parse_dtype
 from shapetape._primitives import arithmetic, layout
 from shapetape._primitives.matrix_tools import diagonal_offsets
 from shapetape._shapes import rules
-from shapetape._tensor.conversion import check_range
 from shapetape._tensor.operands import real_number, whole_number
 from shapetape._tensor.results import computed, named
 

@@ -11,10 +11,11 @@ from shapetape._core.contents import adopt, concrete
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, read_only, run_on, transfer
+from shapetape._devices.casting import exact_copy
 from shapetape._devices.dlpack import exported
 from shapetape._devices.dtypes import SUPPORTED
 from shapetape._shapes.sizes import within_rank
-from shapetape._tensor.conversion import copied, exact_copy
+from shapetape._tensor.conversion import copied
 from shapetape._tensor.exchange import _unpickle
 from shapetape._tensor.foreign import plain_array, refuse_torch_gradient
 
@@ -35,7 +36,7 @@ class ExchangeMethods(Value):
 
         The formats are .safetensors, .npy, .npz, .bin (EDDL's) and images.
         """
-        from shapetape._io import save
+        from shapetape._tensor.files import save  # The formats load on first use.
 
         save(self, path)
 

@@ -11,9 +11,9 @@ from shapetape._core.contents import draw
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._devices import parse_device
+from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import INT64, parse_dtype
 from shapetape._shapes import rules
-from shapetape._tensor.conversion import check_range
 from shapetape._tensor.functional.creation import check_generator, full, unpacked
 from shapetape._tensor.methods.editing import EditingMethods, assign, check_editable, held_by
 from shapetape._tensor.operands import tensor_argument, whole_number

@@ -127,7 +127,7 @@ class Ranked(Tensor):
         It keeps the file's precision, and must be of this type's kind, unless `dtype` converts it.
         `palette` is as in `st.load`.
         """
-        from shapetape._io import load_typed
+        from shapetape._tensor.files import load_typed  # The formats load on first use.
 
         cls._untaped_name()
         return load_typed(cls._declaration, path, name, dtype, device, palette)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._devices.dtypes import is_real
-from shapetape._io.stored import Contents, alone, bytes_left, read_array
+from shapetape._formats.stored import Contents, alone, bytes_left, read_array
 
 # Pillow's name for each extension. It may use no other decoder: some of those start other programs.
 FORMATS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shapetape._io.stored import (
+from shapetape._formats.stored import (
     Contents,
     alone,
     bytes_left,

@@ -12,10 +12,11 @@ from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
 from shapetape._core.value import Value
 from shapetape._devices import parse_device, transfer
-from shapetape._io.axis_names import comparable_shape, known_shape
-from shapetape._io.formats import opened, write
-from shapetape._io.stored import ONLY, Contents, Stored, StrPath
-from shapetape._tensor.conversion import check_range, dtype_of_kind, exact_tensor
+from shapetape._devices.casting import check_range
+from shapetape._formats.axis_names import comparable_shape, known_shape
+from shapetape._formats.extensions import opened, write
+from shapetape._formats.stored import ONLY, Contents, Stored, StrPath
+from shapetape._tensor.conversion import dtype_of_kind, exact_tensor
 from shapetape._tensor.types.declaration import Declaration
 from shapetape._tensor.types.kinds import kind_of, usual_dtype
 

@@ -18,12 +18,12 @@ from shapetape._core.contents import concrete
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU, transfer
+from shapetape._devices.casting import exact_copy, exact_dtype
 from shapetape._devices.dtypes import is_real
-from shapetape._io import images, numpy_files, raw
-from shapetape._io.atomic import replacing
-from shapetape._io.safetensors_files import read_safetensors, write_safetensors
-from shapetape._io.stored import ONLY, Contents, Stored, blamed, check_rank
-from shapetape._tensor.conversion import exact_copy, exact_dtype
+from shapetape._formats import images, numpy_files, raw
+from shapetape._formats.atomic import replacing
+from shapetape._formats.safetensors_files import read_safetensors, write_safetensors
+from shapetape._formats.stored import ONLY, Contents, Stored, blamed, check_rank
 
 SAFETENSORS = ".safetensors"
 

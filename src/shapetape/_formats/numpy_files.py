@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shapetape._devices.dtypes import kind_letter
-from shapetape._io.stored import (
+from shapetape._formats.stored import (
     Contents,
     Stored,
     alone,

@@ -18,10 +18,9 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.value import Notes, Value
-from shapetape._io import plain_values
-from shapetape._io.axis_names import names_of
-from shapetape._io.stored import Contents, Stored, read_array, read_header
-from shapetape._tensor.types.parameter import Parameter
+from shapetape._formats import plain_values
+from shapetape._formats.axis_names import names_of
+from shapetape._formats.stored import Contents, Stored, read_array, read_header
 
 FORMAT_VERSION = 1
 
@@ -81,7 +80,7 @@ def write_safetensors(
     ties = {
         name: kept
         for name, tensor in tensors.items()
-        if (checkpoint or isinstance(tensor, Parameter))
+        if (checkpoint or hasattr(tensor, "requires_grad"))
         and (kept := first.setdefault(id(tensor), name)) != name
     }
     labels = {name: found for name, x in tensors.items() if name not in ties and (found := _labels(x))}

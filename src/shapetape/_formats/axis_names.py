@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from shapetape._io.stored import Stored
+from shapetape._formats.stored import Stored
 from shapetape._shapes import Dim
 
 
