@@ -173,7 +173,13 @@ def test_a_python_count_is_captured_again_only_if_it_is_used():
         steps += 1
         return x / steps
 
-    assert [decaying(counting(st.tensor(5.0))).item() for _ in range(3)] == [6, 3, 2]
+    with pytest.warns(UserWarning) as caught:
+        assert [decaying(counting(st.tensor(5.0))).item() for _ in range(3)] == [6, 3, 2]
+    assert [str(x.message).partition(",")[0] for x in caught] == [
+        "counting advances calls only when captured",
+        "counting advances tally['calls'] only when captured",
+        "decaying is captured again at every call",
+    ]
     assert calls == tally["calls"] == 1
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -54,9 +54,6 @@ class Capture(Protocol):
         self, sample: Callable[[], np.ndarray], shape: tuple[int, ...], dtype: np.dtype, device: str
     ) -> SymbolicArray:
         """An input that `sample` makes on the host before each replay, in the order of these calls."""
-
-    def guard(self, owner: object, attribute: str, expected: Hashable) -> None:
-        """Let this capture be replayed only while `getattr(owner, attribute) == expected`."""
 
     def peek(self, symbol: SymbolicArray) -> Array:
         """The array behind a constant; raises `CaptureError` for any other symbol."""
@@ -129,7 +126,22 @@ def within(context: TraceContext | None) -> Iterator[None]:
         trace_context.reset(token)
 
 
+# While `compile` captures, it takes (owner, attribute, whether that is about to be assigned).
+attribute_watcher: ContextVar[Callable[[object, str, bool], None] | None] = ContextVar(
+    "shapetape.attribute_watcher", default=None
+)
+
+
 def depends_on(owner: object, attribute: str) -> None:
-    """Tell a capture, if there is one, that its graph holds only for this attribute's present value."""
-    if (context := trace_context.get()) is not None and context.capture is not None:
-        context.capture.guard(owner, attribute, getattr(owner, attribute))
+    """Make a capture guard this attribute, or the value of a context variable if it is that one's `get`.
+
+    A capture sees for itself only what users' code and layers read.
+    """
+    if (watcher := attribute_watcher.get()) is not None:
+        watcher(owner, attribute, False)
+
+
+def assigns(owner: object, attribute: str) -> None:
+    """Make each replay of a capture repeat the assignment of this attribute that comes next."""
+    if (watcher := attribute_watcher.get()) is not None:
+        watcher(owner, attribute, True)

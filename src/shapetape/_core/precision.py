@@ -18,20 +18,9 @@ if TYPE_CHECKING:
 _default: ContextVar[np.dtype] = ContextVar("shapetape.default_dtype", default=FLOAT32)
 
 
-class _Precision:
-    """The default as an attribute, on which a compiled function can depend."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        return _default.get()
-
-
-_PRECISION = _Precision()
-
-
 def default_real() -> np.dtype:
     """The dtype of real numbers in this thread or task."""
-    depends_on(_PRECISION, "dtype")
+    depends_on(_default, "get")
     return _default.get()
 
 

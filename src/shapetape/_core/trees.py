@@ -27,10 +27,10 @@ class Structure(NamedTuple):
 LEAF = Structure()
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """The leaves of `tree` in order, and its structure."""
+def flatten(tree: Any, split: Callable[[Any], Any] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves of `tree` in order, and its structure. `split` takes the place of `parts`."""
     leaves: list[Any] = []
-    return leaves, _collect(tree, leaves)
+    return leaves, _collect(tree, leaves, split or parts)
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -77,12 +77,12 @@ def parts(tree: Any) -> tuple[Sequence[Any], Hashable] | None:
     return None
 
 
-def _collect(tree: Any, leaves: list[Any]) -> Structure:
-    found = parts(tree)
+def _collect(tree: Any, leaves: list[Any], split: Callable[[Any], Any]) -> Structure:
+    found = split(tree)
     if found is None:
         leaves.append(tree)
         return LEAF
-    return Structure(type(tree), found[1], tuple([_collect(child, leaves) for child in found[0]]))
+    return Structure(type(tree), found[1], tuple([_collect(child, leaves, split) for child in found[0]]))
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -117,10 +117,6 @@ class NestedCapture:
         (node,) = self.adopted([Node(shape, dtype, device)])
         self.draws[node] = sample
         return node
-
-    def guard(self, owner: object, attribute: str, expected: Hashable) -> None:
-        if self.outermost is not None:
-            self.outermost.guard(owner, attribute, expected)
 
     def peek(self, symbol: SymbolicArray) -> Array:
         node = self.node(symbol)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +20,6 @@ from shapetape._core.value import Box, Value
 from shapetape._devices import Array
 from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
 from shapetape._graph.interpreter import Interpreter
-
-
-class Guard(NamedTuple):
-    """A capture holds only while this attribute has the expected value."""
-
-    owner: object
-    attribute: str
-    expected: Hashable
 
 
 class Handle(SymbolicArray):
@@ -62,7 +54,6 @@ class Recording:
         # Tensors with a lower id were there before.
         self.first_id = next_id()
         self.state: list[Value] = []
-        self.guards: dict[tuple[int, str], Guard] = {}
         # The arguments that an edit has made into something computed off the tape.
         self.new_origins: dict[int, Origin | None] = {}
         self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
@@ -111,11 +102,6 @@ class Recording:
         node = Node(shape, dtype, device)
         self.graph.draws[node] = sample
         return self.handle(node)
-
-    def guard(self, owner: object, attribute: str, expected: Hashable) -> None:
-        # The signature covers the arguments. The first value counts: the function itself set any later one.
-        if not any(owner is stand_in for stand_in in self.stand_ins):
-            self.guards.setdefault((id(owner), attribute), Guard(owner, attribute, expected))
 
     def peek(self, symbol: SymbolicArray) -> Array:
         node = self.node(symbol, "reading a value")

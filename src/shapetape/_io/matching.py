@@ -11,18 +11,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapetape._core.contents import adopt, concrete
+from shapetape._core.context import SymbolicArray, current_capture
+from shapetape._core.dispatch import payload
 from shapetape._core.turns import in_turn
-from shapetape._core.value import Value
+from shapetape._core.value import Value, new_value
 from shapetape._devices import Array, transfer
 from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import kind_order
 from shapetape._formats.axis_names import comparable_shape, names_of
 from shapetape._formats.extensions import opened
 from shapetape._formats.stored import Contents, Stored, StrPath
+from shapetape._primitives.arithmetic import cast
 from shapetape._shapes import ShapeError
 from shapetape._shapes.sizes import differ
 from shapetape._shapes.wording import format_shape
-from shapetape._tensor.conversion import exact_tensor
+from shapetape._tensor.conversion import exact_tensor, moved
 from shapetape._tensor.foreign import is_instance
 from shapetape._tensor.methods.editing import assign, check_editable
 
@@ -82,14 +85,15 @@ class Match:
                 continue
             array = stored.read()
             try:
-                array = transfer(_converted(array, target.dtype), target.device)
+                array = _converted(array, target.dtype)
+                array = array if isinstance(array, SymbolicArray) else transfer(array, target.device)
             except _Unfit as error:
                 self.mismatched[name] = str(error)
                 continue
             if first_stored is None:
                 seen[target._id] = name, stored, array
                 self.edits.append((target, array))
-            elif not np.array_equal(array, first_array, equal_nan=True):
+            elif not _are_equal(array, first_array):
                 self.mismatched[name] = f"tied to {first} here, but different from it in the source"
 
 
@@ -136,7 +140,7 @@ def commit(operation: str, edits: Edits) -> None:
 
     def assign_all() -> None:
         for target, array in edits:
-            assign(operation, target, adopt(array, target._axes))
+            assign(operation, target, _tensor_for(target, array))
 
     in_turn([target._id for target, _ in edits], assign_all)
 
@@ -150,11 +154,26 @@ class _Unfit(Exception):
     """Values that their target cannot hold."""
 
 
+def _tensor_for(target: Value, array: Array) -> Value:
+    if isinstance(array, SymbolicArray):
+        return moved(new_value(array, target._axes), target.device)  # type: ignore[no-any-return]
+    return adopt(array, target._axes)  # type: ignore[no-any-return]
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    """Under `compile` only the same contents are known to be equal."""
+    if isinstance(a, SymbolicArray) or isinstance(b, SymbolicArray):
+        return a is b
+    return np.array_equal(a, b, equal_nan=True)
+
+
 def _converted(array: Array, dtype: np.dtype) -> Array:
     if array.dtype == dtype:
         return array
     if kind_order(array.dtype) > kind_order(dtype):
         raise _Unfit(f"{dtype} here, but {array.dtype} in the source")
+    if isinstance(array, SymbolicArray):
+        return cast(array, dtype=dtype)
     try:
         check_range("in the source", array, dtype)
         with np.errstate(over="raise"):
@@ -175,7 +194,10 @@ def _shape_fault(target: Value, stored: Stored) -> str | None:
 
 def _offer(operation: str, data: Any) -> Stored:
     tensor = exact_tensor(operation, data.detach() if is_instance(data, "torch", "Tensor") else data)
-    array = concrete(tensor, operation)
+    # Under `compile` it stands for an array, which each replay copies.
+    data = payload(tensor)
+    is_symbolic = isinstance(data, SymbolicArray) and current_capture() is not None
+    array = data if is_symbolic else concrete(tensor, operation)
     return Stored(tensor._axes.plain, lambda: array, names_of(tensor.shape))
 
 

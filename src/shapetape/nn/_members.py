@@ -46,19 +46,3 @@ def _entries(value: Any) -> Iterable[tuple[object, object]]:
     if dataclasses.is_dataclass(type(value)):
         return ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
     return ()
-
-
-def is_same_setting(old: object, new: object) -> bool:
-    """Whether assigning `new` in place of `old` changes nothing."""
-    return old is new or (type(old) in PLAIN and type(old) is type(new) and old == new)
-
-
-class Contents:
-    """Lets a compiled function notice that a list or dict of layers has been edited."""
-
-    def __init__(self, container: list[Any] | dict[Any, Any]) -> None:
-        self._items = container.values() if isinstance(container, dict) else container
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return tuple(map(id, self._items))

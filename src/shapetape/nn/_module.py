@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
-from shapetape._core.context import current_capture, depends_on, trace_context
+from shapetape._core.context import assigns, depends_on, trace_context
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import is_real
 from shapetape._tensor import Tensor, zeros
@@ -16,7 +16,7 @@ from shapetape._tensor.census import census
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate, snapshot_of
 from shapetape._typing.calls import CallsForward
-from shapetape.nn._members import PLAIN, Contents, is_same_setting, members
+from shapetape.nn._members import PLAIN, members
 from shapetape.nn._twins import twin_of
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Module(CallsForward):
     """
 
     _training = True
-    # Changes with every attribute, so that one guard tells a compiled function of them all.
+    # Changes when a part comes or goes, so that one guard tells a compiled function of them all.
     _version = 0
     _unsaved: frozenset[str] = frozenset()
     # Set in the twin that a transform differentiates by. It trains as it would on taped input.
@@ -60,7 +60,7 @@ class Module(CallsForward):
         @property
         def __call__(self):
             if trace_context.get() is not None:
-                self._guard()
+                depends_on(self, "forward")
             return self.forward
 
         def __setattr__(self, name, value):
@@ -71,16 +71,17 @@ class Module(CallsForward):
                     f"{type(self).__name__}.{name} is a parameter, and would stop being trained; assign an "
                     f"nn.Parameter, or change its values with {name}.copy_(...)"
                 )
+            if name != "training":
+                assigns(self, name)
             object.__setattr__(self, name, value)
-            if name not in ("training", "_training") and not is_same_setting(old, value):
-                self._outdate(name, old)
+            if old is not value and (parts or name == "_unsaved" or any(members(name, old))):
+                self._outdate()
                 for path, part in parts:
                     _name_parameters(path, part)
 
         def __delattr__(self, name):
-            old = vars(self).get(name)
             object.__delattr__(self, name)
-            self._outdate(name, old)
+            self._outdate()
 
     def __rshift__(self, other: Module) -> Sequential[Any]:
         """The two in a row: `Linear(4, 8) >> ReLU() >> Linear(8, 2)` is one `Sequential` of three."""
@@ -214,13 +215,13 @@ class Module(CallsForward):
         return load_into("load", self._state(), path, strict, rename)
 
     def _members(self) -> Iterator[tuple[str, Any]]:
+        if trace_context.get() is not None:
+            self._guard()
         for name, value in vars(self).items():
             yield from members(name, value)
 
     def _walk(self, prefix: str, enclosing: tuple[Module, ...]) -> list[tuple[str, Any, bool]]:
         """Every path to a module or a tensor, with whether it is saved. Own tensors come before parts."""
-        if trace_context.get() is not None:
-            self._guard()
         own, below = [], []
         enclosing = (*enclosing, self)
         for name, part in self._members():
@@ -262,17 +263,15 @@ class Module(CallsForward):
         return {name: part for name, part, saved in self._walk("", ()) if saved}
 
     def _guard(self) -> None:
-        capture = current_capture()
-        if capture is not None:
-            depends_on(self, "_version")
-            for name, value in vars(self).items():
-                if isinstance(value, (list, dict)) and next(members(name, value), None):
-                    depends_on(Contents(value), "layers")
+        """Make a capture notice another set of parts, also within a list or dict."""
+        depends_on(self, "_version")
+        for name, value in vars(self).items():
+            is_part = isinstance(value, Tensor | Module)
+            if type(value) not in PLAIN and not is_part and any(members(name, value)):
+                depends_on(self, name)
 
-    def _outdate(self, name: str, old: object) -> None:
-        # The part that left is marked too, for a function that called it without calling this module.
-        for module in (self, *(part for _, part in members(name, old) if isinstance(part, Module))):
-            vars(module)["_version"] = _next_version()
+    def _outdate(self) -> None:
+        vars(self)["_version"] = _next_version()
 
     def _describe(self, enclosing: tuple[Module, ...]) -> str:
         if any(self is outer for outer in enclosing):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from shapetape._core.context import depends_on
 from shapetape._devices.dtypes import FLOAT64
 from shapetape._tensor import Tensor
 from shapetape._tensor.updates import lasting_zeros, relocate
@@ -63,6 +64,7 @@ class ParamGroup(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name == "params":
             return self._parameters
+        depends_on(self, "_settings")
         return self._lr.item() if name == "lr" else self._settings._asdict()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -70,6 +72,7 @@ class ParamGroup(Mapping[str, Any]):
             self._lr.copy_(value if isinstance(value, Tensor) else checked(self._owner, name, value))
             self._base_lr = None
         else:
+            depends_on(self, "_settings")
             self._settings = changed(self._owner, self._settings, {name: value})
             self._make_state()
 

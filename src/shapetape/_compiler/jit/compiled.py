@@ -5,18 +5,23 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import os
 import sys
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
 
+from shapetape._compiler.jit.capture import CapturedCall
 from shapetape._compiler.jit.replay import Replay
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
-from shapetape._compiler.jit.signature import Signature, signature_of
+from shapetape._compiler.jit.signature import Signature, leaves_of, signature_of
+from shapetape._compiler.jit.varying import VaryingNumbers, VaryingPlaces
+from shapetape._compiler.jit.verify import first_difference, transcript
 from shapetape._core.context import trace_context
-from shapetape._core.errors import NeedsTape
+from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.value import Value
 from shapetape._typing.calls import CallsForward
 
@@ -28,6 +33,28 @@ _CACHE_SIZE = 32
 _CAPTURES_BEFORE_WARNING = 8
 
 _clock = itertools.count(1).__next__
+_living: weakref.WeakSet[Compiled[Any]] = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    """A forked child lacks the thread that may have been capturing."""
+    for compiled in _living:
+        compiled._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)
+
+
+class _Call(NamedTuple):
+    """One call, taken apart."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    leaves: Sequence[Any]
+    tensors: Sequence[Value]
+    varying: VaryingPlaces
+    signature: Signature
 
 
 class Compiled(Generic[_Function]):
@@ -35,7 +62,7 @@ class Compiled(Generic[_Function]):
 
     __module__ = "shapetape"
 
-    def __init__(self, function: _Function, cache_size: int = _CACHE_SIZE) -> None:
+    def __init__(self, function: _Function, cache_size: int = _CACHE_SIZE, verify: bool = False) -> None:
         if not callable(function):
             raise TypeError(f"compile: expected a function or a module, not {type(function).__name__}")
         if type(cache_size) is not int or cache_size < 1:
@@ -49,10 +76,16 @@ class Compiled(Generic[_Function]):
         self._shortcut: Shortcut = no_shortcut
         # The signatures whose capture met a live tape.
         self._eager: collections.deque[Signature] = collections.deque(maxlen=cache_size)
+        self._verify = verify or os.environ.get("SHAPETAPE_VERIFY_CAPTURES", "0") not in ("", "0")
+        self._numbers = VaryingNumbers()
         self._captures = 0
+        self._warned: set[str] = set()
+        # What the last capture changed after reading it.
+        self._advanced: Sequence[str] = ()
         self._eager_because: str | None = None
         # Held to capture.
         self._lock = threading.RLock()
+        _living.add(self)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if trace_context.get() is not None:
@@ -61,9 +94,9 @@ class Compiled(Generic[_Function]):
         if (result := self._shortcut(args, kwargs)) is not OUTDATED:
             return result
         try:
-            signature, tensors = signature_of(args, kwargs)
-            result = self._replay(signature, tensors, args, kwargs)
-            return self._capture(signature, tensors, args, kwargs) if result is OUTDATED else result
+            call = self._take_apart(args, kwargs)
+            result = OUTDATED if self._verify else self._replay(call)
+            return self._capture(call) if result is OUTDATED else result
         except NeedsTape as need:
             self._note_eager(need.reason)
         return self._function(*args, **kwargs)
@@ -89,7 +122,7 @@ class Compiled(Generic[_Function]):
             # As a decorator it has taken the name by which pickle would find the function.
             return str(self._name)
         # A copy starts with no captures, which would refer to the original's state.
-        return Compiled, (self._function, self._cache_size)
+        return Compiled, (self._function, self._cache_size, self._verify)
 
     def __repr__(self) -> str:
         return f"<compiled {self._name}>"
@@ -110,45 +143,98 @@ class Compiled(Generic[_Function]):
             sections.append(f"{self._name} has run eagerly, because {self._eager_because}")
         return "\n\n".join(sections) or f"{self._name} has not been compiled yet: call it first"
 
-    def _replay(
-        self, signature: Signature, tensors: Sequence[Value], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Any:
-        for replay in self._replays.get(signature, ()):
-            if replay.objection(tensors) is None:
+    def _take_apart(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
+        leaves, structure = leaves_of((args, kwargs))
+        varying = self._numbers.given(leaves)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Value)]
+        signature = signature_of(leaves, structure, varying.arguments)
+        return _Call(args, kwargs, leaves, tensors, varying, signature)
+
+    def _replay(self, call: _Call) -> Any:
+        for replay in self._replays.get(call.signature, ()):
+            if replay.holds(call.tensors):
+                if self._verify and replay.fits_state():
+                    self._compare(replay, call)
+                elif not self._verify:
+                    self._shortcut = replay.shortcut(call.args, call.kwargs)
                 replay.last_used = _clock()
-                self._shortcut = replay.shortcut(args, kwargs)
-                return replay.run(tensors)
+                return replay.run(call.tensors, (call.args, call.kwargs))
         return OUTDATED
 
-    def _capture(
-        self, signature: Signature, tensors: Sequence[Value], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Any:
+    def _compare(self, replay: Replay, call: _Call) -> None:
+        fresh = CapturedCall(self._function, call.args, call.kwargs, replay.varying)
+        difference = fresh.single_use or first_difference(replay.transcript, transcript(fresh))
+        if difference is not None:
+            doubt = "".join(f". {x.cause.capitalize()}; {x.cure}" for x in fresh.doubts[:1])
+            raise CaptureError(
+                f"{self._name} differs from its capture, although no guard failed: {difference}{doubt}"
+            )
+
+    def _capture(self, call: _Call) -> Any:
         with self._lock:
             # Another thread may have captured it meanwhile.
-            result = self._replay(signature, tensors, args, kwargs)
+            result = self._replay(call)
             if result is not OUTDATED:
                 return result
-            earlier = self._replays.get(signature, ())
-            objections = [replay.objection(tensors) for replay in earlier]
-            settings = {key: value for replay in earlier for key, value in replay.settings().items()}
-            if signature in self._eager:
+            if call.signature in self._eager:
                 raise NeedsTape(None)
+            cause = self._note_miss(call)
+            call = self._take_apart(call.args, call.kwargs)
             try:
-                replay = Replay(self._function, args, kwargs, settings)
+                captured = CapturedCall(self._function, call.args, call.kwargs, call.varying)
             except NeedsTape as need:
                 if need.reason is not None:
-                    self._eager.append(signature)
+                    self._eager.append(call.signature)
                 raise
-            # A capture without an objection could not run: its state has another dtype or device now.
-            gone = [x for x, why in zip(earlier, objections) if not why]
-            cached = itertools.chain(*self._replays.values())
-            self._forget([*gone, *(x for x in cached if any(v.is_replaced() for v in x.variables))])
-            cause = replay.single_use
-            if cause is None:
-                self._remember(signature, replay)
-                cause = (objections[0] or "its state changed type") if earlier else "of its new arguments"
-            self._count_capture(f"{cause}, in the call {replay.call}")
-            return replay.run(tensors)
+            self._numbers.note_pinned(captured.pinned)
+            lines = transcript(captured) if self._verify else []
+            replay = Replay(captured, call.tensors)
+            replay.transcript = lines
+            if captured.single_use is None and (self._verify or not captured.doubts):
+                self._remember(call.signature, replay)
+            # First, as a warning may be raised as an error, and a tensor that was kept needs its data.
+            result = replay.run(call.tensors, (call.args, call.kwargs))
+            if not self._warn_of(captured):
+                self._count_capture(f"{captured.single_use or cause}, in the call {replay.call}")
+            return result
+
+    def _note_miss(self, call: _Call) -> str:
+        """Learn from a call that no capture serves, and say why none does."""
+        earlier = self._replays.get(call.signature, ())
+        if not earlier:
+            self._numbers.note_arguments(call.leaves)
+            return "of its new arguments"
+        latest = max(earlier, key=lambda replay: replay.last_used)
+        failed = [guard for guard in latest.guards if not guard.holds()]
+        self._numbers.note_failed(failed)
+        # Captures hold the objects that they expect, such as a whole model that has been replaced.
+        replaced = {guard.place.identity for guard in failed if guard.is_replaced()}
+        self._forget(
+            [
+                replay
+                for replay in itertools.chain(*self._replays.values())
+                if not replay.fits_state()
+                or any(guard.place.identity in replaced and guard.is_replaced() for guard in replay.guards)
+            ]
+        )
+        if failed:
+            return f"{failed[0].place.name} changed"
+        return "an argument is also part of its state" if latest.fits_state() else "its state changed type"
+
+    def _warn_of(self, captured: CapturedCall) -> bool:
+        """Warn once of each thing that cannot be replayed. True if one of them causes every capture."""
+        cure = "change it outside the function, or keep it in a tensor and edit that with copy_"
+        # What changes only once, such as a cache that is filled on first use, is no counter.
+        counters = [] if captured.kept else [x for x in captured.advanced if x in self._advanced]
+        self._advanced = captured.advanced
+        slow = [*captured.doubts, *((f"it changes {x}, which it also reads", cure) for x in counters[:1])]
+        messages = [f"is captured again at every call, because {cause}; {cure}" for cause, cure in slow]
+        messages += [f"advances {x} only when captured, not at each call; {cure}" for x in captured.tallies]
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                warnings.warn(f"{self._name} {message}", stacklevel=4)
+        return bool(slow)
 
     def _remember(self, signature: Signature, replay: Replay) -> None:
         replay.last_used = _clock()
@@ -166,7 +252,8 @@ class Compiled(Generic[_Function]):
         if self._captures == _CAPTURES_BEFORE_WARNING:
             warnings.warn(
                 f"{self._name} keeps recompiling ({self._captures} times so far), last because {cause}; "
-                "pad inputs to a few sizes, and pass numbers that change as tensors",
+                "pad inputs to a few sizes, pass numbers that change as tensors, and edit a tensor with "
+                "copy_ instead of replacing it",
                 stacklevel=4,
             )
 
@@ -181,16 +268,19 @@ class Compiled(Generic[_Function]):
 
 
 @overload
-def compile(function: _Wrapped, *, cache_size: int = ...) -> Compiled[_Wrapped]: ...
+def compile(function: _Wrapped, *, cache_size: int = ..., verify: bool = ...) -> Compiled[_Wrapped]: ...
 @overload
-def compile(*, cache_size: int = ...) -> Callable[[_Wrapped], Compiled[_Wrapped]]: ...
-def compile(function: Any = None, *, cache_size: int = _CACHE_SIZE) -> Any:
+def compile(*, cache_size: int = ..., verify: bool = ...) -> Callable[[_Wrapped], Compiled[_Wrapped]]: ...
+def compile(function: Any = None, *, cache_size: int = _CACHE_SIZE, verify: bool = False) -> Any:
     """Turn a function of tensors, up to a whole training step, into native code.
 
     The function is captured once for each signature: the shapes, axis names, dtypes and devices of its
     tensors, and the values of its other arguments. Later calls replay the capture without running its
-    Python. Parameters, optimiser state and random state are found by use, and read afresh at every call.
-    At most `cache_size` captures are kept.
+    Python, as long as each Python value that it read is unchanged. Tensors and random state are found by use,
+    and read afresh at every call. At most `cache_size` captures are kept.
+
+    `verify` is for tests: it captures at every call, and raises `CaptureError` if a replay would have done
+    anything else. `SHAPETAPE_VERIFY_CAPTURES=1` turns it on for every function.
 
     >>> @st.compile
     ... def norm(x):
@@ -199,5 +289,5 @@ def compile(function: Any = None, *, cache_size: int = _CACHE_SIZE) -> Any:
     25.0
     """
     if function is None:
-        return functools.partial(Compiled, cache_size=cache_size)
-    return Compiled(function, cache_size)
+        return functools.partial(Compiled, cache_size=cache_size, verify=verify)
+    return Compiled(function, cache_size, verify)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shapetape._autodiff import Gradients, GradientTape
+from shapetape._compiler.jit.signature import leaves_of
+from shapetape._compiler.jit.watch.numbers import ordinary
 from shapetape._core.context import SymbolicArray
 from shapetape._core.errors import NeedsTape
 from shapetape._core.identity import next_id
 from shapetape._core.origins import CONSTANT, Origin
-from shapetape._core.trees import Structure, flatten
+from shapetape._core.trees import Structure
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import Array
 from shapetape._graph.tracer import Recording
@@ -27,8 +29,8 @@ def plan_result(result: Any, recording: Recording) -> Rebuild:
     A new tensor has a new id at each call. An id or an origin that came from an argument comes from that
     call's argument, also where the id is a key of `Gradients`.
     """
-    leaves, structure = flatten(result)
-    parts = [_plan_leaf(leaf, recording) for leaf in leaves]
+    leaves, structure = leaves_of(result)
+    parts = [_plan_leaf(ordinary(leaf), recording) for leaf in leaves]
     argument_ids = [stand_in._id for stand_in in recording.stand_ins]
     new_ids = {leaf._id for leaf in leaves if isinstance(leaf, Value) and leaf._id > recording.first_id}
     has_keys = any(gradient_keys(structure))

@@ -7,11 +7,11 @@ kernels of a small step do.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shapetape._compiler.jit.variables import UNBOUND_ERRORS
-from shapetape._core.trees import parts
+from shapetape._compiler.jit.guards import Guard, Names, Place, conditions
+from shapetape._compiler.jit.signature import Held, whole_parts
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 
@@ -26,10 +26,13 @@ def shortcut(args, kwargs):
     try:
         if not ({conditions}):
             return OUTDATED
-    except UNBOUND_ERRORS:
+    except Exception:
         return OUTDATED
     outputs = {run}
-    return OUTDATED if outputs is None else rebuild(outputs, ({tensors}))
+    if outputs is None:
+        return OUTDATED
+    {writes}
+    return rebuild(outputs, ({tensors}))
 """
 
 
@@ -39,10 +42,14 @@ def no_shortcut(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class ShortcutWriter:
-    """Collects the conditions under which a replay holds. Objects enter by name, never as text."""
+    """Collects the conditions under which a replay holds, given the places of its varying arguments."""
 
-    def __init__(self) -> None:
-        self._objects: dict[str, object] = {"OUTDATED": OUTDATED, "UNBOUND_ERRORS": UNBOUND_ERRORS}
+    def __init__(self, varying: Mapping[int, Place]) -> None:
+        self._names = Names(OUTDATED=OUTDATED, in_turn=in_turn)
+        self._name = self._names.of
+        self._varying = varying
+        self._leaves = 0
+        self._writes: list[str] = []
         self._conditions: list[str] = []
         self._tensors: list[str] = []
 
@@ -51,13 +58,17 @@ class ShortcutWriter:
 
         The runner checks dtypes and devices.
         """
-        found = parts(tree)
-        if found is None and not isinstance(tree, Value):
-            self._conditions.append(f"{source} is {self._name(tree)}")
+        found = whole_parts(tree)
+        varying = self._varying.get(self._leaves) if found is None else None
+        self._leaves += found is None
+        if varying is None and (type(tree) is Held or (found is None and not isinstance(tree, Value))):
+            self._conditions.append(f"{source} is {self._name(tree.thing if found else tree)}")
             return
         local = f"x{len(self._conditions)}"
         self._conditions.append(f"type({local} := {source}) is {self._name(type(tree))}")
-        if found is None:
+        if varying is not None:
+            self._conditions.append(f"not {self._write(varying, local)}")
+        elif found is None:
             self._tensors.append(local)
             for slot in ("_axes", "_tape", "_origin"):
                 self._conditions.append(f"{local}.{slot} is {self._name(getattr(tree, slot))}")
@@ -72,8 +83,10 @@ class ShortcutWriter:
             for key, child in tree.items():
                 self.require_like(f"{local}[{self._name(key)}]", child)
         elif dataclasses.is_dataclass(tree):
-            for field in dataclasses.fields(tree):
-                self.require_like(f"getattr({local}, {self._name(field.name)})", getattr(tree, field.name))
+            if hasattr(tree, "__dict__"):
+                self._conditions.append(f"len({local}.__dict__) == {len(vars(tree))}")
+            for name, child in zip(found[1], found[0]):  # type: ignore[call-overload]
+                self.require_like(f"getattr({local}, {self._name(name)})", child)
         else:
             self._conditions.append("False")
 
@@ -84,13 +97,16 @@ class ShortcutWriter:
         if len(ids) > 1:
             self._conditions.append(f"len({{{', '.join(ids)}}}) == {len(ids)}")
 
-    def require_attribute(self, owner: object, attribute: str, expected: object) -> None:
-        """The attribute, whose name is one of the library's own, must equal `expected`."""
-        self._conditions.append(f"{self._name(owner)}.{attribute} == {self._name(expected)}")
+    def require_guards(self, guards: Sequence[Guard]) -> None:
+        """Each of `guards` must hold."""
+        self._conditions += conditions(guards, self._names)
 
-    def require_variable(self, read: Callable[[], object], expected: object) -> None:
-        """`read()` must be the very object `expected`."""
-        self._conditions.append(f"{self._name(read)}() is {self._name(expected)}")
+    def assign(self, writes: Sequence[tuple[Place, object]]) -> None:
+        """After the replay, give each place its value."""
+        for place, value in writes:
+            (is_set,) = conditions([Guard(place, value)], self._names)
+            write = self._write(place, self._name(value))
+            self._writes.append(f"try: {is_set} or {write}\n    except Exception: {write}")
 
     def finish(
         self,
@@ -113,14 +129,12 @@ class ShortcutWriter:
         source = _TEMPLATE.format(
             conditions=" and ".join(self._conditions),
             run=call,
+            writes="\n    ".join(self._writes),
             tensors="".join(f"{name}, " for name in self._tensors),
         )
-        namespace: dict[str, Any] = {**self._objects, "run": run, "rebuild": rebuild, "in_turn": in_turn}
-        exec(source, namespace)
-        shortcut: Shortcut = namespace.pop("shortcut")
+        self._names.update(run=run, rebuild=rebuild)
+        shortcut: Shortcut = self._names.define("shortcut", source)
         return shortcut
 
-    def _name(self, thing: object) -> str:
-        name = f"o{id(thing)}"
-        self._objects[name] = thing
-        return name
+    def _write(self, place: Place, value: str) -> str:
+        return f"{self._name(place.put)}({self._name(place.owner)}, {self._name(place.key)}, {value})"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import dataclasses
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,61 @@ import numpy as np
 from shapetape._core.context import SymbolicArray
 from shapetape._core.dispatch import LEAKED
 from shapetape._core.errors import CaptureError, NeedsTape
-from shapetape._core.trees import flatten
+from shapetape._core.trees import Structure, flatten, parts
 from shapetape._core.value import Box, Value
 from shapetape._devices import device_of
 
 Signature = tuple[object, ...]
 
 
-def signature_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Signature, Sequence[Value]]:
-    """The signature of a call, and the tensors among its arguments."""
-    leaves, structure = flatten((args, kwargs))
+class Held:
+    """An unhashable attribute of a dataclass. It counts by identity, and the function gets it as it is."""
+
+    def __init__(self, thing: object) -> None:
+        self.thing = thing
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Held) and other.thing is self.thing
+
+    def __hash__(self) -> int:
+        return id(self.thing)
+
+    def _tree_parts(self) -> tuple[tuple[()], Held]:
+        return (), self
+
+    @staticmethod
+    def _from_tree_parts(children: object, held: Held) -> object:
+        return held.thing
+
+
+def whole_parts(tree: Any) -> tuple[Sequence[Any], Hashable] | None:
+    """`parts`, with the attributes that a dataclass has beside its fields, as from `__post_init__`."""
+    found = parts(tree)
+    if found is None or not dataclasses.is_dataclass(tree) or hasattr(tree, "_tree_parts"):
+        return found
+    names: Any = found[1]
+    extra = {name: x for name, x in getattr(tree, "__dict__", {}).items() if name not in names}
+    held = [x if _is_hashable_tree(x) else Held(x) for x in extra.values()]
+    return [*found[0], *held], (*names, *extra)
+
+
+def _is_hashable_tree(tree: Any) -> bool:
+    # A dataclass is left whole, as it may point back to its owner.
+    if (found := parts(tree)) is None:
+        return isinstance(tree, (Value, Hashable))
+    return not dataclasses.is_dataclass(tree) and all(map(_is_hashable_tree, found[0]))
+
+
+def leaves_of(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves of a function's arguments or of its result, and their structure."""
+    return flatten(tree, whole_parts)
+
+
+def signature_of(leaves: Sequence[Any], structure: Structure, varying: Container[int]) -> Signature:
+    """The signature of a call. The numbers at the `varying` positions are inputs: only their types count."""
     tensors = [leaf for leaf in leaves if isinstance(leaf, Value)]
-    return (structure, _aliasing(tensors), *map(_part, leaves)), tensors
+    each = [type(leaf) if at in varying else _part(leaf) for at, leaf in enumerate(leaves)]
+    return structure, _aliasing(tensors), *each
 
 
 def _aliasing(tensors: Sequence[Value]) -> Hashable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from shapetape._core.context import depends_on, trace_context
+from shapetape._core.context import assigns, depends_on, trace_context
 from shapetape._core.dispatch import detached
 from shapetape._core.origins import CONSTANT, PARAMETERS, Owed
 from shapetape._core.value import CLASS_OF_RANK, Notes, Value
@@ -58,6 +58,7 @@ class Parameter(Tensor):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        assigns(self, "_origin")
         self._origin = self._owed if wanted else CONSTANT
 
     def _call_it(self, name: str) -> None:
