@@ -226,12 +226,15 @@ class Configured(nn.Module):
         self.norm = nn.LayerNorm(3) if normalize else None
         self.gain = nn.Parameter(st.ones(3)) if normalize else None
         self.parts = {"first": nn.Linear(3, 3), "rest": [nn.ReLU()]}
+        self.wide = nn.Linear(3, 3) if normalize else nn.Linear(6, 3)
         for name in ("low", "high"):
             self.register_buffer(name, st.ones(3))
 
     def forward(self, x: Tensor1D[L[3]]) -> Tensor1D[L[3]]:
         if self.normalize:
-            x = self.norm(x) * self.gain + self.gain.exp()
+            x = self.norm(x) * self.gain + self.wide(self.gain.exp())
+        else:
+            x = self.wide(st.concat([x, x]))
         for layer in self.parts["rest"]:
             x = layer(self.parts["first"](x))
         return x.clamp(self.low, self.high)

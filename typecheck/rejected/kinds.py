@@ -44,6 +44,10 @@ def best(x: Tensor1D[L[3], T]) -> tuple[Index1D[L[2]], int]:
     return x.topk(2)[1], count(x != 0) + count(positive)  # needs the plugin
 
 
+def signs(x: Tensor1D[L[3], T]) -> list[Mask1D[L[3]]]:
+    return [x > 0, x < 0]  # needs the plugin
+
+
 best(st.ones(3).trace())
 
 

@@ -1,6 +1,7 @@
 """The attributes of users' models: buffers, placeholders, optional layers, and parts that are replaced."""
 
 from collections.abc import Iterator
+from functools import partial, reduce
 
 from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
@@ -27,7 +28,7 @@ from mypy.plugin import AttributeContext, ClassDefContext, MethodSigContext
 from mypy.server.subexpr import get_subexpressions
 from mypy.subtypes import is_subtype
 from mypy.typeops import bind_self
-from mypy.types import CallableType, Instance, NoneType, PartialType, Type, get_proper_type
+from mypy.types import CallableType, Instance, NoneType, PartialType, Type, UnionType, get_proper_type
 
 from shapetape.mypy_plugin._expressions import imports_shapetape
 from shapetape.mypy_plugin._layers import NN
@@ -103,7 +104,7 @@ def attribute_type(site: Site, context: AttributeContext, typ: Type) -> Type:
     if is_declared(variable):
         return _replace_weight(site, node, context.type, typ) if context.is_lvalue else typ
     if is_layer(context.type):
-        typ = _without_objects(typ)
+        typ = rewrite(_without_objects(typ), partial(_one_layer, site))
     if variable.name in variable.info.metadata.get(_METADATA, {}).get("changed", ()):
         typ = _without_placeholder(site, typ)
     if change := changes_so_far(site).attributes.get(variable):
@@ -197,6 +198,19 @@ def _without_placeholder(site: Site, typ: Type) -> Type:
         isinstance(get_proper_type(member), NoneType) or is_any(member) for member in members_of(typ)
     )
     return anything() if is_none else typ
+
+
+def _one_layer(site: Site, typ: Type) -> Type | None:
+    """One type for a choice of layers. mypy would hold a call to each, though the setting may choose both."""
+    members = members_of(typ)
+    layers = [member for member in members if is_layer(member)]
+    if len(members) == 1:
+        return typ if layers else None
+    if sum(class_name(layer) != IDENTITY for layer in layers) < 2:
+        return None
+    return UnionType.make_union(
+        [reduce(partial(widened, site), layers), *(m for m in members if m not in layers)]
+    )
 
 
 def _without_objects(typ: Type) -> Type:

@@ -23,6 +23,8 @@ _TOTAL = r'"(?:(?:int|float|Literal\[0\]) \| )*Any(?: \| (?:int|float|Literal\[0
 _TOTAL_AS_TENSOR = re.compile(rf'(?:type|got) {_TOTAL}[;,] expected "(?:Tensor|Value)')
 _METHOD_OF_TOTAL = re.compile(rf'Item "(?:int|float)" of {_TOTAL} has no attribute "(\w+)"')
 _NO_ATTRIBUTE = re.compile(r'^(?:Item )?"?(\w+)[^"]*?"? (?:of ".*" )?has no attribute "(\w+)"')
+_GIVEN_AND_EXPECTED = re.compile(r'incompatible type (".*"); expected (".*")')
+_TAPE_OF_INDICES = re.compile(r"\w+(?=, (?:Boolean|Integer)\])")  # Any will do: no gradient reaches them.
 _ABOUT_NONE = re.compile(r'^Item "None"|"None" not callable|^Unsupported .*"None"|type "[^"]* \| None"')
 
 
@@ -34,6 +36,9 @@ def is_false_alarm(site: Site, error: ErrorInfo) -> bool:
         return False
     if found := _METHOD_OF_TOTAL.match(error.message):
         return site.lookup(TENSOR).get(found[1]) is not None
+    found = _GIVEN_AND_EXPECTED.search(error.message)
+    if found and found[1] != found[2] == _TAPE_OF_INDICES.sub("NoneTape", found[1]):
+        return True
     if _ABOUT_NONE.search(error.message):
         return any(_is_optional_part(site, node) for node in _nodes_at(site, error))
     if found := _NO_ATTRIBUTE.match(error.message):
