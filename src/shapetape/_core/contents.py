@@ -75,7 +75,14 @@ def replace(target: Value, source: Value) -> None:
     if capture is not None and isinstance(data, SymbolicArray) and capture.is_outside(target._data):
         capture.write(target, data)
     else:
-        target._data = data
+        hold(target, data)
+
+
+def hold(value: Value, data: Any) -> None:
+    """Give an existing tensor `data`. A capture learns of each tensor that holds one of its symbols."""
+    value._data = data
+    if isinstance(data, SymbolicArray):
+        data.held_by(value)
 
 
 def owns_array(value: Value) -> bool:

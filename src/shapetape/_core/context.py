@@ -25,6 +25,9 @@ class SymbolicArray:
     dtype: np.dtype
     device: str
 
+    def held_by(self, value: Value) -> None:
+        """Note that this has become the data of `value`, which may outlive the capture."""
+
     def detached(self) -> SymbolicArray:
         """The same elements, for a tensor that no derivative passes through."""
         return self

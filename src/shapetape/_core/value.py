@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from shapetape._core.axes import Axes
+from shapetape._core.context import SymbolicArray
 from shapetape._core.identity import next_id
 from shapetape._devices import device_of
 
@@ -100,7 +101,7 @@ class Value:
 # The class of each rank. The rank classes enter themselves; the last serves every higher rank.
 CLASS_OF_RANK: list[type[Value]] = [Value] * 65
 
-_allocate = object.__new__
+_allocate, _ndarray = object.__new__, np.ndarray
 
 
 def new_value(
@@ -120,6 +121,8 @@ def new_value(
     value._origin = origin
     value._notes = notes
     value._base = None
+    if type(data) is not _ndarray and isinstance(data, SymbolicArray):
+        data.held_by(value)
     return value
 
 

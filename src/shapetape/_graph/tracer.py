@@ -23,14 +23,17 @@ from shapetape._graph.interpreter import Interpreter
 
 
 class Handle(SymbolicArray):
-    """A node as tensors hold it. The graph holds no handle, so one that survives has been kept outside."""
+    """A node as tensors hold it. It knows its recording, so that one that has leaked is recognised."""
 
-    __slots__ = ("__weakref__", "device", "dtype", "node", "recording", "shape")
+    __slots__ = ("device", "dtype", "node", "recording", "shape")
 
     def __init__(self, node: Node, recording: Recording) -> None:
         self.shape, self.dtype, self.device = node.shape, node.dtype, node.device
         self.node = node
         self.recording = recording
+
+    def held_by(self, value: Value) -> None:
+        self.recording.holders.append(weakref.ref(value))
 
 
 def _stand_in(argument: Value, handle: Handle) -> Value:
@@ -39,6 +42,7 @@ def _stand_in(argument: Value, handle: Handle) -> Value:
     for name in ("_id", "_axes", "_tape", "_origin", "_notes", *getattr(argument, "__dict__", ())):
         setattr(stand_in, name, getattr(argument, name))
     stand_in._data, stand_in._base = handle, None
+    handle.held_by(stand_in)
     return stand_in
 
 
@@ -56,7 +60,8 @@ class Recording:
         self.state: list[Value] = []
         # The arguments that an edit has made into something computed off the tape.
         self.new_origins: dict[int, Origin | None] = {}
-        self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+        # Every tensor that has been given a handle.
+        self.holders: list[weakref.ref[Value]] = []
         self._arguments = arguments
         self._stand_in_of: dict[int, Value] = {}
         # By the identity of each tensor that the function reached: its input's position, and its contents.
@@ -144,11 +149,15 @@ class Recording:
 
     def kept_outside(self) -> list[Value]:
         """The tensors made during capture that something still holds, such as a cache filled on first use."""
+        # Garbage in a cycle looks kept until it is collected.
         for generation in range(3):
-            if self._handles:
+            if self._living():
                 gc.collect(generation)
-        holders = gc.get_referrers(*self._handles) if self._handles else []
-        return [holder for holder in holders if issubclass(type(holder), Value)]
+        return self._living()
+
+    def _living(self) -> list[Value]:
+        alive = {id(x): x for holder in self.holders if (x := holder()) is not None}
+        return [x for x in alive.values() if isinstance(x._data, Handle) and x._data.recording is self]
 
     def _reach(self, value: Value) -> tuple[int, Node]:
         if id(value) not in self._contents:
@@ -162,6 +171,4 @@ class Recording:
 
     def handle(self, node: Node) -> Handle:
         """A symbol for `node`."""
-        handle = Handle(node, self)
-        self._handles.add(handle)
-        return handle
+        return Handle(node, self)

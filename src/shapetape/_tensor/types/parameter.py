@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from shapetape._core.contents import hold
 from shapetape._core.context import assigns, depends_on, trace_context
 from shapetape._core.dispatch import detached
 from shapetape._core.origins import CONSTANT, PARAMETERS, Owed
@@ -37,8 +38,9 @@ class Parameter(Tensor):
         )
         value = detached(source)
         parameter = object.__new__(_CLASS_FOR[type(value)])
-        for slot in ("_id", "_data", "_axes", "_tape", "_base"):
+        for slot in ("_id", "_axes", "_tape", "_base"):
             setattr(parameter, slot, getattr(value, slot))
+        hold(parameter, value._data)
         # Only the user's own notes. Where the first values came from says nothing about training.
         parameter._notes = Notes(*value._notes) if value._notes and any(value._notes) else None
         parameter._owed = Owed(f"a parameter of shape {format_shape(value.shape)}", parameter)
