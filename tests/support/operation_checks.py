@@ -4,6 +4,7 @@ import numpy as np
 
 import shapetape as st
 from shapetape import nn
+from tests.support.eager import fresh_kernels, numpy_only
 from tests.support.operation_cases import tensor
 
 TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "float64": 1e-11}
@@ -149,6 +150,21 @@ def check_vmap(case, device="cpu"):
         looped = [on_some(*(example[i] for i in batched)) for example in examples]
         got = st.vmap(on_some)(*(st.stack([example[i] for example in examples]) for i in batched))
         assert_equal(got, [st.stack(column) for column in zip(*looped)], "float64", f"batched {batched}")
+
+
+def check_eager_kernels(cases):
+    """Results and gradients from eager mode's native kernels equal NumPy's. Returns how many there were."""
+    kernels = 0
+    for case in cases:
+        function = results_and_gradients(case)
+        with numpy_only():
+            expected = function(*operands(case, "cpu", "float32", strided=True))
+        with fresh_kernels(least_work=1) as cache:
+            assert_equal(
+                function(*operands(case, "cpu", "float32", strided=True)), expected, "float32", str(case)
+            )
+        kernels += sum(entry.call is not None for entry in cache.entries.values())
+    return kernels
 
 
 def check_compiled(cases, device="cpu", dtype="float32"):

@@ -78,6 +78,12 @@ def test_compiled_in_other_precisions_and_on_empty_axes(cases):
     checks.check_compiled([empty for case in cases for empty, _ in checks.empty_cases(case)])
 
 
+@groups([case for case in CASES if case.inputs])
+def test_eager_kernels(cases):
+    """Eager mode hands an operation to a native kernel only if it is large, or here, whatever its size."""
+    assert checks.check_eager_kernels(cases)
+
+
 def test_explain_tells_what_is_not_native():
     ordered = st.compile(lambda x: x.argsort())
     ordered(st.zeros(3))

@@ -79,6 +79,9 @@ def pointwise(
     """
     from shapetape._primitives import layout
 
+    if fused is None:
+        expression.check_operation(name)
+
     def infer(*operands: Operand, **params: Any) -> Spec:
         arrays = [operand for operand in operands if type(operand) not in NUMBERS]
         shape = broadcast_shapes(*(array.shape for array in arrays))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +51,8 @@ _FUSED = _Fused()
 def formula(name: str, compute: Callable[..., Any], scaling: Rule, kernel: str | None = None) -> Primitive:
     """A function of one real operand, from `compute(array module, x)`. `kernel` may name NumPy's own.
 
-    Half precision is computed in single precision, and rounded once.
+    It may use only functions that have a native form, and any further parameters must be numbers. Half
+    precision is computed in single precision, and rounded once.
     """
 
     def on_arrays(xp: Any, x: Array, **params: Any) -> Array:
@@ -67,6 +69,10 @@ def formula(name: str, compute: Callable[..., Any], scaling: Rule, kernel: str |
         widened = expression.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
         return expression.cast(compute(_FUSED, widened, **params), x.dtype)
 
+    # Small arrays never reach the native form, so a function that has none would fail only on a large one.
+    fused(
+        expression.input_(0, FLOAT32), **dict.fromkeys(list(inspect.signature(compute).parameters)[2:], 1.0)
+    )
     return pointwise(name, scaling, kernel=kernel or on_arrays, fused=fused, cost=8)
 
 

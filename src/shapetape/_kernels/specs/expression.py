@@ -24,8 +24,10 @@ UNARY = frozenset(
     | {"sqrt", "exp", "expm1", "log", "log1p", "erf", "sigmoid"}
     | {"sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"}
 )
-# The binary ones: add, sub, mul, div, floor_divide, remainder, fmod, pow, atan2, maximum, minimum,
-# and, or, xor, shift_left and shift_right.
+BINARY = frozenset(
+    {"add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "atan2", "maximum", "minimum"}
+    | {"and", "or", "xor", "shift_left", "shift_right"}
+)
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 # The rest: "input" and "constant" (leaves that carry a `value`), "select" and "cast".
 
@@ -107,8 +109,16 @@ def _rounded(value: Number, dtype: np.dtype) -> Hashable:
         return dtype.type(value).item()  # type: ignore[no-any-return]
 
 
+def check_operation(op: str) -> None:
+    """Raise unless every back end can compute `op`."""
+    if op not in UNARY and op not in BINARY and op not in COMPARISONS:
+        known = ", ".join(sorted(UNARY | BINARY | COMPARISONS))
+        raise ValueError(f"{op} has no native form; compose it from these: {known}")
+
+
 def call(op: str, *operands: Operand) -> Expression:
     """A unary, binary or comparing operation. Python numbers take the other operand's dtype."""
+    check_operation(op)
     dtype = _dtype_of(operands)
     return make(op, _lift(operands, dtype), BOOL if op in COMPARISONS else dtype)
 
