@@ -3,6 +3,7 @@
 import copy
 import signal
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -115,6 +116,16 @@ def test_the_code_does_not_grow_with_the_length_and_goes_forward_once():
     compiled(W, randn(3000, 3))
     lines = compiled.explain().splitlines()
     assert len(lines) < 30 and sum("scan of 3000 rounds" in line for line in lines) == 2
+
+
+def test_a_long_python_loop_is_told_of_scan_before_it_compiles():
+    def long(x):
+        for _ in range(1000):
+            x = x.sin() + 1
+        return x
+
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"1,000 times.*st\.scan"):
+        st.compile(long)(st.ones(2))
 
 
 def test_names_nesting_and_empty_loops():

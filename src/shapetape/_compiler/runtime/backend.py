@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from shapetape._compiler.passes.unrolling import warn_if_unrolled
 from shapetape._devices import CPU, Array
 from shapetape._graph.graph import Graph
 from shapetape._graph.interpreter import Interpreter
@@ -43,6 +44,7 @@ _plans: Any = weakref.WeakValueDictionary()
 
 def runner_for(graph: Graph) -> Runner:
     """The fastest way there is to replay `graph`."""
+    warn_if_unrolled(graph)
     devices = {node.device for node in (*graph.inputs, *graph.nodes())}
     if devices <= {CPU}:
         from shapetape._compiler.runtime.cpu_runner import cpu_runner  # Loads LLVM.
