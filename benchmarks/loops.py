@@ -2,7 +2,7 @@
 
 Each measurement has a fresh process, and an empty cache of compiled code. The time to compile is that of the
 first call less that of a later one, and so includes loading the compiler. The two libraries get the same data
-and the same formulas, and their results are compared.
+and the same formulas, and their results are compared. JAX has the allocator's settings that suit it.
 """
 
 import argparse
@@ -15,10 +15,12 @@ import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.speed import markdown
+from benchmarks.speed.contenders import KEEP_HEAP
 
 STATES, OBSERVED = 4, 2
 BATCH, DIMENSIONS, HIDDEN = 32, 8, 64
@@ -170,8 +172,11 @@ def _peak_bytes() -> int:
 
 def _in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with tempfile.TemporaryDirectory() as empty:
-        os.environ["SHAPETAPE_CACHE_DIR"] = empty
-        with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        tuning = KEEP_HEAP if "jax" in arguments else {}
+        with (
+            mock.patch.dict(os.environ, tuning, SHAPETAPE_CACHE_DIR=empty),
+            multiprocessing.get_context("spawn").Pool(1) as fresh,
+        ):
             return fresh.apply(function, arguments)
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[2]
 
 # By default glibc hands large freed blocks back to the system, and the next step pays to fault them in.
-_KEEP_HEAP = {
+KEEP_HEAP = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
     "MALLOC_TOP_PAD_": str(1 << 28),
@@ -77,7 +77,7 @@ def started(contender: Contender, cache: str | None = None) -> Iterator[Process]
 
     shapetape keeps its compiled code in the folder `cache`, or else starts with an empty one.
     """
-    environment = os.environ | (_KEEP_HEAP if contender.keeps_heap else {})
+    environment = os.environ | (KEEP_HEAP if contender.keeps_heap else {})
     cores = sorted(os.sched_getaffinity(0))[: 1 if contender.one_core else None]
     with (
         tempfile.TemporaryDirectory() as empty,
