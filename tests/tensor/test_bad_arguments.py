@@ -1,12 +1,13 @@
 """A wrong argument gets an error that names the cause, and changes nothing."""
 
+import pickle
 import re
 
 import numpy as np
 import pytest
 
 import shapetape as st
-from shapetape import ShapeError, TapeError
+from shapetape import ShapeError, TapeError, nn
 
 
 class Query(st.Dim): ...
@@ -96,3 +97,15 @@ def test_error(call, error, words):
     with pytest.raises(error, match=re.escape(words)):
         call(x, n)
     assert (x.tolist(), n.tolist()) == ([[1, 1, 1]] * 2, [0, 1, 2])
+
+
+def test_a_wrong_call_names_a_class_that_users_know():
+    for call, name in [
+        (lambda: st.ones(2).exp(1), "Tensor.exp"),
+        (lambda: st.Tensor2D.zeros(size=1), "Tensor2D.zeros"),
+        (nn.GRU, "GRU.__init__"),
+        (nn.Conv2d, "Conv2d.__init__"),
+    ]:
+        with pytest.raises(TypeError, match=rf"^{name}\("):
+            call()
+    assert pickle.loads(pickle.dumps(st.Tensor.exp)) is st.Tensor.exp

@@ -56,6 +56,8 @@ _PARAMETER = "shapetape._tensor.types.parameter.Parameter"
 _SET_LAYER = "shapetape.nn._containers._Chain.__setitem__"
 _BIND_COMPILED = "shapetape._compiler.jit.compiled.Compiled.__get__"
 _REVEAL_SHAPE = "shapetape._shapes.reveal.reveal_shape"
+# A method of a mixin or of a private class.
+_HIDDEN_CLASS = re.compile(r"\.(\w+Methods|_[A-Z]\w*)\.\w+$")
 
 _Context: TypeAlias = (
     FunctionContext | MethodContext | FunctionSigContext | MethodSigContext | AttributeContext
@@ -116,6 +118,8 @@ class ShapePlugin(Plugin):
         if node and node.fullname == _BIND_COMPILED:
             return self._hook(_attributes.compiled_method)
         if node and node.fullname.startswith(_OURS):
+            if _HIDDEN_CLASS.search(node.fullname) and not name.startswith("_"):
+                return partial(_as_method_of, name, info)
             # Our own methods have rows, but for the `__call__` of a wrapper around the user's function.
             return (
                 partial(self._specialize, None, None)
@@ -237,6 +241,12 @@ class ShapePlugin(Plugin):
             node = _calls.member_of(node, "__init__")
         name, is_overload = op or "call", isinstance(node, OverloadedFuncDef)
         return site.guarded(lambda: specialize(site, name, signature, context.args, is_overload), signature)
+
+
+def _as_method_of(name: str, info: TypeInfo, context: MethodSigContext) -> FunctionLike:
+    """The signature under the name of a class that users know, for mypy's own errors about the call."""
+    owner = "Tensor" if info.has_base(TENSOR) and not re.fullmatch(r"Tensor\wD", info.name) else info.name
+    return context.default_signature.with_name(f"{name} of {owner}")
 
 
 def _has_sizes(info: TypeInfo) -> bool:

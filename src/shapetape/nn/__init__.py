@@ -1,5 +1,6 @@
 """Modules, layers and losses, with PyTorch's parameter names, layouts and initialisation."""
 
+from shapetape._core.naming import adopt_methods as _adopt_methods
 from shapetape._tensor.functional.attention import attention
 from shapetape._tensor.functional.channel_norms import batch_norm, group_norm
 from shapetape._tensor.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
@@ -131,3 +132,6 @@ __all__ = [
     "mse_loss",
     "nll_loss",
 ]
+
+for _layer in filter(lambda x: isinstance(x, type), map(globals().get, __all__)):
+    _adopt_methods(_layer, __name__, lambda base: base.__name__.startswith("_"))

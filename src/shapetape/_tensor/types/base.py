@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from shapetape._core.naming import adopt_methods
 from shapetape._tensor.methods.contents import ContentMethods
 from shapetape._tensor.methods.description import DescriptionMethods
 from shapetape._tensor.methods.exchange import ExchangeMethods
@@ -46,3 +47,6 @@ class Tensor(
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         raise TypeError("Tensor has no rank: use st.tensor(data), or a class such as Tensor2D")
+
+
+adopt_methods(Tensor, "shapetape", lambda base: True)

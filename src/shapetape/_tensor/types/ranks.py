@@ -5,6 +5,7 @@ from typing import Any
 from typing_extensions import TypeVar
 
 from shapetape._autodiff import NoneTape, Tape
+from shapetape._core.naming import adopt_methods
 from shapetape._core.value import CLASS_OF_RANK
 from shapetape._tensor.types.declaration import HIGHEST_NAMED_RANK, Declaration
 from shapetape._tensor.types.kinds import Boolean, Integer
@@ -58,6 +59,9 @@ class TensorND(Ranked):
 
 CLASS_OF_RANK[:] = [TensorND] * len(CLASS_OF_RANK)
 CLASS_OF_RANK[: HIGHEST_NAMED_RANK + 1] = Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D
+
+for _rank_class in set(CLASS_OF_RANK):
+    adopt_methods(_rank_class, "shapetape", lambda base: base is Ranked)
 
 _SIZES = tuple(TypeVar(name, bound=int) for name in "MNOP")
 _Tape = TypeVar("_Tape", bound=Tape, default=NoneTape)
