@@ -48,6 +48,8 @@ def repeating(step):
 def test_a_snapshot_is_of_one_step_and_never_changes(wrap, tmp_path):
     model, path = Counters(), tmp_path / "x.safetensors"
 
+    reversed_rows = st.compile(lambda: model.large[::-1] + 0)
+
     def through(save):
         save(path)
         return [x for name, x in st.load(path).items() if name.endswith(("large", "small"))]
@@ -58,6 +60,7 @@ def test_a_snapshot_is_of_one_step_and_never_changes(wrap, tmp_path):
         lambda: through(lambda path: st.save_checkpoint(path, large=model.large, small=model.small)),
         lambda: [model.large.detach()],
         lambda: [model.large.data],
+        lambda: [reversed_rows()],
         lambda: [model.large[1:]],
         lambda: [copy.deepcopy(model.large)],
     ]

@@ -238,6 +238,14 @@ def test_it_warns_under_compile(compiled):
         (st.compile(step) if compiled == "step" else step)()
 
 
+def test_a_compiled_helper_passes_on_only_what_each_call_gave_it():
+    generator, critic, double = nn.Dropout(), nn.Linear(4, 4), st.compile(lambda x: 2 * x)
+    with warns("Dropout"):
+        critic(double(generator(X.detach())).trace()).sum().backward()
+    with warns():
+        critic(double(generator.eval()(X.detach())).trace()).sum().backward()
+
+
 def test_inference_does_not_warn():
     model, head = nn.Linear(4, 4) >> nn.Dropout() >> nn.BatchNorm1d(4), nn.Linear(4, 1)
     step = stepper(model, optim.SGD(model, lr=0.01))

@@ -45,6 +45,13 @@ def in_turn(ids: Iterable[int] | None, function: Callable[..., _Result], /, *arg
     return result
 
 
+def once_written(arrays: _Result, ids: Iterable[int]) -> _Result:
+    """`arrays`, just taken from the tensors with these ids, when no other thread is writing them any more."""
+    if turns:
+        wait_for(ids)
+    return arrays
+
+
 def wait_for(ids: Iterable[int] | None, to_read: bool = True) -> None:
     """Wait until the turns that other threads have now with these tensors are over."""
     thread = get_ident()

@@ -11,7 +11,7 @@ from shapetape._compiler.jit.guards import checker
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, ShortcutWriter, no_shortcut
 from shapetape._compiler.runtime.backend import Runner, runner_for
 from shapetape._core.contents import owns_array
-from shapetape._core.turns import in_turn
+from shapetape._core.turns import in_turn, once_written
 from shapetape._core.value import Value
 from shapetape._devices import Array, copy_of, run_on
 from shapetape._graph.interpreter import Interpreter, fits
@@ -86,7 +86,7 @@ class Replay:
 
     def _run(self, arguments: Sequence[Value], tensors: Sequence[Value]) -> Any:
         runner = self._runner
-        outputs = runner.run(tuple(map(_data_of, tensors)))
+        outputs = runner.run(once_written(tuple(map(_data_of, tensors)), [x._id for x in tensors]))
         if outputs is None:
             if not fits(list(map(_data_of, tensors)), self._inputs):
                 return OUTDATED

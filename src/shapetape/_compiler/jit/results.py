@@ -13,7 +13,7 @@ from shapetape._core.errors import NeedsTape
 from shapetape._core.identity import next_id
 from shapetape._core.origins import CONSTANT, Origin
 from shapetape._core.trees import Structure
-from shapetape._core.value import Box, Value, new_value
+from shapetape._core.value import Box, Inferred, Value, new_value
 from shapetape._devices import Array
 from shapetape._graph.tracer import Recording
 
@@ -35,7 +35,11 @@ def plan_result(result: Any, recording: Recording) -> Rebuild:
     new_ids = {leaf._id for leaf in leaves if isinstance(leaf, Value) and leaf._id > recording.first_id}
     has_keys = any(gradient_keys(structure))
 
-    if isinstance(result, Value) and new_ids and not any(x._origin for x in recording.stand_ins):
+    if (
+        isinstance(result, Value)
+        and new_ids
+        and not any(x._origin or _mark_of(x) for x in recording.stand_ins)
+    ):
         axes, tape, origin, notes = result._axes, result._tape, _outside(result._origin), result._notes
         if isinstance(result._data, SymbolicArray):
             return lambda outputs, arguments: new_value(outputs[0], axes, tape, origin, None, notes)
@@ -86,14 +90,21 @@ def _plan_tensor(tensor: Value, recording: Recording) -> _Part:
     parent = next((n for n, x in origins if origin and x and _stems_from(origin, x)), None)
     is_computed = parent is not None and origin is not recording.stand_ins[parent]._origin
     origin = _outside(origin)
+    mark = _mark_of(tensor)
+    is_marked_by_argument = mark is not None and any(_mark_of(x) is mark for x in recording.stand_ins)
 
     def part(outputs: Sequence[Array], arguments: Sequence[Any], ids: dict[int, int]) -> Any:
         own = origin
         if parent is not None:
             own = arguments[parent]._origin.lost if is_computed else arguments[parent]._origin
-        return new_value(outputs[output], axes, tape, own, ids.get(old_id, old_id), notes)
+        written = next(filter(None, map(_mark_of, arguments)), None) if is_marked_by_argument else notes
+        return new_value(outputs[output], axes, tape, own, ids.get(old_id, old_id), written)
 
     return part
+
+
+def _mark_of(tensor: Value) -> Inferred | None:
+    return tensor._notes.passed_on if isinstance(tensor._notes, Inferred) else None
 
 
 def _stems_from(origin: Origin, argument: Origin) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from shapetape._compiler.jit.guards import Guard, Names, Place, conditions
 from shapetape._compiler.jit.signature import Held, whole_parts
-from shapetape._core.turns import in_turn
+from shapetape._core.turns import in_turn, once_written
 from shapetape._core.value import Value
 
 # What a replay gives when it does not hold for a call. Nothing has happened.
@@ -45,7 +45,7 @@ class ShortcutWriter:
     """Collects the conditions under which a replay holds, given the places of its varying arguments."""
 
     def __init__(self, varying: Mapping[int, Place]) -> None:
-        self._names = Names(OUTDATED=OUTDATED, in_turn=in_turn)
+        self._names = Names(OUTDATED=OUTDATED, in_turn=in_turn, once_written=once_written)
         self._name = self._names.of
         self._varying = varying
         self._leaves = 0
@@ -119,13 +119,15 @@ class ShortcutWriter:
         if "False" in self._conditions:
             return no_shortcut
         inputs = [*self._tensors, *map(self._name, state)]
-        call = f"run(({''.join(f'{name}._data, ' for name in inputs)}))"
-        if updated:
+        arrays = f"({''.join(f'{name}._data, ' for name in inputs)})"
+        if not updated:
+            call = f"run(once_written({arrays}, {self._name(tuple(x._id for x in state))}))"
+        else:
             # The ids of the state are known already, and are too many to look up at each call.
             count = len(self._tensors)
             known = self._name(tuple(state[at - count]._id for at in updated if at >= count))
             given = "".join(f" + ({inputs[at]}._id,)" for at in updated if at < count)
-            call = f"in_turn({known}{given}, lambda: {call})"
+            call = f"in_turn({known}{given}, lambda: run({arrays}))"
         source = _TEMPLATE.format(
             conditions=" and ".join(self._conditions),
             run=call,
