@@ -224,7 +224,9 @@ class Optimizer:
         elif steps is None:
             factors = [settings.factors(lr.item(), None)] * len(gradients)
         else:
-            factors = [settings.factors(lr.item(), steps.item(n)) for n in gradients]
+            counts = steps.tolist()
+            by_count = {count: settings.factors(lr.item(), count) for count in {counts[n] for n in gradients}}
+            factors = [by_count[counts[n]] for n in gradients]
         if settings.moments():
             targets = [[parameters[n], *group._state_of(n)] for n in gradients]
         else:

@@ -94,17 +94,19 @@ class ParamGroup(Mapping[str, Any]):
     def _state_of(self, position: int) -> list[Tensor]:
         """The moments of one parameter, made or moved if its settings, dtype or device have changed."""
         parameter, moments = self._parameters[position], self._moments[position]
-        # Half precision could hold neither a squared gradient nor the epsilon beside it.
-        dtype, device = np.promote_types(parameter.dtype, np.float32), parameter.device
-        state = []
+        data, state = parameter._data, []
         for name in self._settings.moments():
-            if (moment := moments.get(name)) is None:
-                moment = moments[name] = lasting_zeros(parameter.shape, dtype, device)
-            # Every eager step asks, and arrays of one kind on the host need no closer look.
-            elif moment._data.dtype != dtype or not (
-                type(moment._data) is type(parameter._data) is np.ndarray or moment.device == device
+            moment = moments.get(name)
+            # Every eager step asks, and a moment beside its parameter on the host needs no closer look.
+            if moment is None or not (
+                type(moment._data) is type(data) is np.ndarray and moment._data.dtype is data.dtype
             ):
-                relocate(moment, dtype, device)
+                # Half precision could hold neither a squared gradient nor the epsilon beside it.
+                dtype, device = np.promote_types(parameter.dtype, np.float32), parameter.device
+                if moment is None:
+                    moment = moments[name] = lasting_zeros(parameter.shape, dtype, device)
+                elif moment.dtype != dtype or moment.device != device:
+                    relocate(moment, dtype, device)
             state.append(moment)
         return state
 
