@@ -12,6 +12,7 @@ import types
 from pathlib import Path
 
 import shapetape as st
+from shapetape._tensor.spellings import Misspelling
 
 LISTING = Path(__file__).with_name("public_api.txt")
 # Python adds some of these by itself, and not the same ones in every version.
@@ -46,6 +47,8 @@ def members(owner, cls, seen):
         if base.__module__.startswith("shapetape") and not inherited:
             found |= vars(base)
     for name, member in found.items():
+        if isinstance(member, Misspelling):
+            continue
         function = getattr(member, "__func__", member)
         is_operator = name.startswith("__") and not PLUMBING.match(name) and inspect.isfunction(function)
         if is_operator or not name.startswith("_"):

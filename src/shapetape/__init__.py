@@ -5,7 +5,7 @@ import importlib as _importlib
 __version__ = "0.1.0"
 
 # Names load on first use, so that the mypy plugin loads no NumPy and an eager program no compiler.
-_SUBMODULES = ("data", "distributed", "interop", "linalg", "nn", "optim")
+_SUBMODULES = ("data", "distributed", "distributions", "interop", "linalg", "nn", "optim")
 # Each of these lists its exports in `PUBLIC`. The lighter ones come first.
 _PACKAGES = (
     "_shapes",
@@ -33,6 +33,8 @@ def __getattr__(name: str) -> object:
             if name in _exports(package):
                 globals()[name] = getattr(globals()[package], name)
                 return globals()[name]
+        spellings = _importlib.import_module(f"{__name__}._tensor.spellings")
+        raise spellings.missing(__name__, name, spellings.FUNCTIONS, __getattr__("Tensor"))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

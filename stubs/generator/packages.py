@@ -52,6 +52,9 @@ def _exports(namespace: str, exports: dict[str, ModuleType]) -> list[str]:
     common, plain, real = [], [], []
     for name, package in sorted(exports.items()):
         value = getattr(package, name)
+        if inspect.ismodule(value):
+            common.append(f"from . import {name} as {name}")
+            continue
         source = _source(name, value, package)
         if overloads := _overloads(namespace, name, value, source):
             plain += overloads

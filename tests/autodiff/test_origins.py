@@ -4,6 +4,7 @@ import copy
 import sys
 import weakref
 
+import numpy as np
 import pytest
 
 import shapetape as st
@@ -34,6 +35,7 @@ def in_a_transform(w):
         (lambda w: w + (w.round() - w).detach(), [1, 1]),
         (lambda w: w * nn.Parameter(st.tensor([3.0, 4.0]), requires_grad=False).square(), [9, 16]),
         (lambda w: st.where(w > 1, w, 0.5).to("float64"), [0, 1]),
+        (lambda w: w * st.ones_like(w) + st.randn_like(np.random.default_rng(0), w), [1, 1]),
         (in_a_transform, [4, 8]),
         (lambda w: st.vmap(lambda x: x * x)(w), [2, 4]),
     ],

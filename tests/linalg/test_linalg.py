@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import shapetape as st
 from shapetape import linalg
+from tests.support.pytorch import torch
 
 RNG = np.random.default_rng(0)
 
@@ -19,25 +21,19 @@ def exactly(data):
 
 @pytest.mark.parametrize("upper", [False, True])
 def test_a_large_triangular_system_is_scipys(upper):
-    import scipy.linalg as scipy
-
     a, b = doubles(101, 101) + 12 * st.eye(101), doubles(2, 101, 3)
-    expected = [scipy.solve_triangular(a.numpy(), part, lower=not upper) for part in b.numpy()]
+    expected = [scipy.linalg.solve_triangular(a.numpy(), part, lower=not upper) for part in b.numpy()]
     np.testing.assert_allclose(linalg.solve_triangular(a, b, upper=upper).numpy(), expected, 1e-9)
 
 
 def test_matrix_exp_is_scipys_at_every_scale():
-    import scipy.linalg as scipy
-
     a, direction = doubles(4, 5, 5) * exactly([1e-9, 1, 10, 60]).reshape(4, 1, 1), doubles(4, 5, 5) * 1e12
-    expected = zip(*map(scipy.expm_frechet, a.numpy(), direction.numpy()))
+    expected = zip(*map(scipy.linalg.expm_frechet, a.numpy(), direction.numpy()))
     for got, wanted in zip(st.jvp(linalg.matrix_exp, a, direction), map(np.array, expected)):
         assert (abs(got.numpy() - wanted).max((1, 2)) < 1e-11 * abs(wanted).max((1, 2))).all()
 
 
 def test_gradients_of_symmetric_matrices_are_pytorchs():
-    import torch
-
     root, weights = doubles(4, 4), doubles(4, 4)
     a = root @ root.transpose() + st.eye(4)
     for use in (lambda ns, x: ns.cholesky(x), lambda ns, x: ns.eigh(x)[1] ** 2 * ns.eigh(x)[0]):

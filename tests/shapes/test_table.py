@@ -1,6 +1,7 @@
 """Every row belongs to a public operation and takes its parameters, and every operation has its row."""
 
 import inspect
+import operator
 from collections import Counter
 
 import pytest
@@ -14,7 +15,7 @@ from shapetape._shapes.table.rows import ROWS
 from stubs.generator.operations import Operation
 from stubs.generator.ranks import tensor_operations
 
-HOMES = {"Tensor": st.Tensor, "st": st, "nn": nn, "linalg": st.linalg}
+HOMES = {"Tensor": st.Tensor, "st": st, "nn": nn, "linalg": st.linalg, "distributions": st.distributions}
 TYPED_BY_THE_PLUGIN = {"nn.Module", "nn.Sequential", "nn.Residual", "nn.Parameter"}
 
 
@@ -29,7 +30,7 @@ def assert_takes_parameters_of(rule, function):
 @pytest.mark.parametrize("row", table.load().values(), ids=lambda row: row.name)
 def test_a_rule_has_the_names_and_defaults_of_its_operation(row):
     home, _, name = row.name.partition(".")
-    operation = getattr(HOMES[home], name)
+    operation = operator.attrgetter(name)(HOMES[home])
     if row.is_layer:
         assert_takes_parameters_of(row.rule, operation.__init__)
         required = {name: UNKNOWN for name in parameter_names(row.rule) if name not in defaults_of(row.rule)}

@@ -28,6 +28,8 @@ class Input:
             return np.asarray(rng.random(self.shape) < 0.5)
         if self.kind == "integer":
             return np.asarray(rng.integers(self.low, self.high, self.shape))
+        if self.kind == "rising":
+            return rng.integers(0, 3, self.shape).cumsum(-1)
         array = rng.uniform(self.low, self.high, self.shape)
         if self.kind == "symmetric":
             array = (array + array.swapaxes(-1, -2)) / 2
@@ -48,6 +50,10 @@ def positive(*shape):
 
 def integer(*shape, low=-5, high=6):
     return Input(shape, "integer", low, high)
+
+
+def rising(*shape):
+    return Input(shape, "rising")
 
 
 def mask(*shape):

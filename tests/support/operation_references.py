@@ -152,3 +152,37 @@ def matrix_exp(a):
 def lstsq(a, b):
     solution, _, rank, singular_values = np.linalg.lstsq(a, b)
     return solution, np.square(a @ solution - b).sum(0), rank, singular_values
+
+
+def median(x, axis=None, keepdims=False):
+    return np.quantile(x, 0.5, axis, method="lower", keepdims=keepdims)
+
+
+def searchsorted(rows, values, side):
+    before = np.less if side == "left" else np.less_equal
+    return before(rows[..., None, :], values[..., None]).sum(-1)
+
+
+def diag_embed(x, offset):
+    size = x.shape[-1] + abs(offset)
+    return np.array([np.diag(row, offset) for row in x]).reshape(len(x), size, size)
+
+
+def layer_norm(x, size, weight, bias):
+    if x.shape[-1] != size:
+        raise ValueError
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + 1e-5) * weight + bias
+
+
+def cosine_similarity(a, b, axis):
+    a, b = np.broadcast_arrays(a, b)
+    return (a * b).sum(axis) / np.maximum(np.linalg.norm(a, axis=axis) * np.linalg.norm(b, axis=axis), 1e-16)
+
+
+def pad_sequence(sequences, batch_first, value, side="right"):
+    longest = max(map(len, sequences))
+    result = np.full((len(sequences), longest, *sequences[0].shape[1:]), value, sequences[0].dtype)
+    for row, x in zip(result, sequences):
+        row[slice(len(x)) if side == "right" else slice(longest - len(x), None)] = x
+    return result if batch_first else result.swapaxes(0, 1)

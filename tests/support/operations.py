@@ -11,11 +11,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import scipy.special
 
 import shapetape as st
 from tests.support import operation_references as references
 from tests.support import window_references as windows
-from tests.support.operation_cases import Case, integer, mask, positive, real, symmetric
+from tests.support.operation_cases import Case, integer, mask, positive, real, rising, symmetric
 
 CASES = []
 
@@ -58,6 +59,10 @@ row("acosh", np.acosh, real(2, 3, low=1.2, high=4))
 row("rsqrt", lambda x: x**-0.5, positive(2, 3))
 row("logn", lambda x, base: np.log(x) / math.log(base), positive(2, 3), 3)
 row("erf", references.erf, X)
+row("lgamma", scipy.special.gammaln, real(2, 3, low=0.1, high=14))
+row("lgamma", scipy.special.gammaln, real(2, 3, low=-2.8, high=-2.2))
+row("digamma", scipy.special.digamma, real(2, 3, low=0.3, high=14))
+row("digamma", scipy.special.digamma, real(2, 3, low=-2.8, high=-2.2))
 row("round", references.rounded, X)
 row("round", references.rounded, X, 1)
 row("round", references.rounded, X, halves="away")
@@ -122,6 +127,9 @@ row("st.where", np.where, mask(3), real(2, 3), integer(3))
 for value in (-1.5, real()):
     row("masked_fill", lambda x, chosen, value: np.where(chosen, value, x), X, mask(3, 4), value)
 
+row("st.isclose", np.isclose, real(2, 3), real(3), 0.5, 0.5)
+row("st.isclose", np.isclose, integer(2, 3), 2, atol=1)
+
 # Reductions
 REDUCTIONS = {name: getattr(np, name) for name in ("sum", "prod", "max", "min")}
 REDUCTIONS |= {name: getattr(references, name) for name in ("mean", "var", "norm", "logsumexp")}
@@ -153,8 +161,16 @@ for axis in AXES:
     row("softmax", lambda x, axis: np.exp(references.log_softmax(x, axis)), X, axis)
     row("log_softmax", references.log_softmax, X, axis)
     row("cumsum", np.cumsum, X, axis, native=False)
+    row("cumprod", np.cumprod, X, axis)
+    row("median", references.median, X, axis, native=False)
     row("sort", references.sort, X, axis, axis == 1, native=False)
     row("topk", references.topk, X, 1 + (axis == -1), axis, axis != 1, keeps_names=False, native=False)
+row("cumprod", np.cumprod, integer(2, 3), 1)
+row("median", references.median, integer(2, 3, 4), (0, 2), True, native=False)
+row("median", references.median, X, native=False)
+for rows, values in ((rising(5), integer(2, 3, low=-1, high=9)), (rising(2, 4), integer(2, 3, high=9))):
+    for side in ("left", "right"):
+        row("st.searchsorted", references.searchsorted, rows, values, side=side)
 row("cumsum", np.cumsum, mask(2, 3), 1, native=False)
 for largest, scores in itertools.product((True, False), (real(99, 2), integer(99, 2, high=30))):
     row("topk", references.topk, scores, 5, 0, largest, native=False)
@@ -203,6 +219,9 @@ row("split", references.split, X, [1, 0, 3], 2, keeps_names=False)
 row("chunk", np.array_split, real(3, 5), 3, 1, keeps_names=False)
 row("split_shapes", references.split_shapes, real(3, 4), (2, 5), (), (1,))
 row("__iter__", list, X)
+
+row("st.meshgrid", np.meshgrid, real(2), real(3), real(4), indexing="xy")
+row("st.meshgrid", np.meshgrid, integer(2), integer(3), indexing="ij")
 
 # Indices
 ROWS, COLUMNS = integer(5, low=-2, high=2), integer(5, low=-4, high=4)
@@ -266,6 +285,8 @@ for offset in (0, 1, -2, 7):
     row("diag", references.diag, X, offset)
     row("diagonal", partial(np.diagonal, axis1=-2, axis2=-1), real(5, 3, 4), offset, keeps_names=False)
     row("diagonal_sum", partial(np.trace, axis1=-2, axis2=-1), X, offset, native=offset < 4)
+for offset in (0, 1, -2):
+    row("diag_embed", references.diag_embed, real(2, 3), offset, keeps_names=not offset)
 row("tril", np.tril, mask(3, 4))
 SQUARE, SQUARES = real(3, 3, shift=7), real(2, 3, 3, shift=7)
 row("inverse", np.linalg.inv, SQUARES, native=False)
@@ -330,3 +351,13 @@ row("nn.adaptive_avg_pool2d", partial(windows.adaptive_pool, np.mean), IMAGES, (
 row("nn.interpolate", windows.nearest, IMAGES, (14, 5))
 row("nn.batch_norm", windows.batch_norm, IMAGES, real(3), positive(3), real(3), real(3))
 row("nn.group_norm", windows.group_norm, real(2, 6, 5), 2, real(6), real(6))
+
+# Layers as functions
+row("nn.linear", lambda x, weight, bias: x @ weight.T + bias, X, real(5, 4), real(5))
+row("nn.linear", lambda x, weight: x @ weight.T, real(4), real(5, 4))
+row("nn.layer_norm", references.layer_norm, real(2, 3, 5), 5, real(5), real(5))
+row("nn.normalize", lambda x, p, axis: x / references.norm(x, p, axis=axis, keepdims=True), X, 3, -1)
+row("nn.cosine_similarity", references.cosine_similarity, real(2, 1, 4), real(1, 3, 4), -1)
+row("nn.cosine_similarity", references.cosine_similarity, X, real(3, 4), 1)
+row("nn.pad_sequence", references.pad_sequence, [real(5, 3), real(1, 3)], False, -1.5, keeps_names=False)
+row("nn.pad_sequence", references.pad_sequence, [integer(1), integer(5)], True, 0.0, "left")

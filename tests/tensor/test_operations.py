@@ -14,6 +14,7 @@ NOT_IN_THE_TABLE = """
     backward clone detach duplicate phantom put_tape split_tape trace traced cpu cuda mut_data numpy tolist
     item save to_code describe info numel size stride tag randomize random_
     st.from_dlpack st.rand st.randn st.randint st.randperm
+    st.rand_like st.randn_like st.bernoulli st.multinomial st.allclose __array_function__
     __array__ __bool__ __copy__ __deepcopy__ __delitem__ __dlpack__ __dlpack_device__ __float__ __format__
     __index__ __int__ __len__ __new__ __reduce__ __repr__ __str__
 """

@@ -162,9 +162,12 @@ def detached(value: Value) -> Any:
         data = detached(data.inner)._data if data.transparent else data.map(detached)
     elif isinstance(data, SymbolicArray):
         data = data.detached()
-    origin = value._origin
-    is_constant = origin is not None and not origin.is_lost and value._tape is None
-    return new_value(data, value._axes, None, CONSTANT if is_constant else None, None, value._notes)
+    return new_value(data, value._axes, None, CONSTANT if holds_no_data(value) else None, None, value._notes)
+
+
+def holds_no_data(value: Value) -> bool:
+    """Whether `value` is untaped, and made of parameters and numbers alone."""
+    return value._origin is not None and not value._origin.is_lost and value._tape is None
 
 
 def relabel(value: Value, axes: Axes) -> Any:

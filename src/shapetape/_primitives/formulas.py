@@ -42,7 +42,9 @@ class _Fused:
     where = staticmethod(expression.select)
 
     def __getattr__(self, name: str) -> Callable[..., Expression]:
-        return functools.partial(expression.call, {"less": "lt"}.get(name, name))
+        return functools.partial(
+            expression.call, {"less": "lt", "equal": "eq", "rint": "round"}.get(name, name)
+        )
 
 
 _FUSED = _Fused()
@@ -70,9 +72,7 @@ def formula(name: str, compute: Callable[..., Any], scaling: Rule, kernel: str |
         return expression.cast(compute(_FUSED, widened, **params), x.dtype)
 
     # Small arrays never reach the native form, so a function that has none would fail only on a large one.
-    fused(
-        expression.input_(0, FLOAT32), **dict.fromkeys(list(inspect.signature(compute).parameters)[2:], 1.0)
-    )
+    fused(expression.input_(0, FLOAT32), **dict.fromkeys(list(inspect.signature(compute).parameters)[2:], 1))
     return pointwise(name, scaling, kernel=kernel or on_arrays, fused=fused, cost=8)
 
 

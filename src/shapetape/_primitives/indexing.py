@@ -16,8 +16,16 @@ from shapetape._primitives.builders import each, linear_in_each, per_element
 from shapetape._primitives.layout import Shape, fill_batches, iota, move_axis, reshape_to, with_size
 
 
-def index_error(what: str, index: int, size: int) -> IndexError:
+class Requirement(str):
+    """As the `what` of `check_index`: the whole message of a check that is not about indices."""
+
+    __slots__ = ()
+
+
+def index_error(what: str, index: int, size: int) -> Exception:
     """The error of `check_index`, wherever it runs. `what` reads like "gather: index"."""
+    if isinstance(what, Requirement):
+        return ValueError(str(what))
     return IndexError(f"{what} {index} is out of range for an axis of size {size}")
 
 

@@ -105,18 +105,22 @@ def _product_of_others(_: Operand, x: Operand, axes: Shape) -> Operand:
     return permute(reshape_to(rows, moved.shape), axes=tuple(map(order.index, range(len(order)))))
 
 
+def _shifted(x: Operand, axis: int, distance: int) -> Operand:
+    """`x` moved towards the end of an axis, with ones coming in."""
+    ones = full_like(x, 1, with_size(x.shape, axis, distance))
+    return concat(ones, narrow(x, axis, 0, x.shape[axis] - distance), axis=axis)
+
+
+def _running_product(x: Operand, axis: int) -> Operand:
+    """In a logarithmic number of steps, and with no division, so that its derivatives are right at zeros."""
+    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+        x = mul(x, _shifted(x, axis, 1 << power))
+    return mul(x, 1) if x.shape[axis] < 2 else x
+
+
 def _products_before(rows: Operand) -> Operand:
-    """For each row, the product of the rows above it, in a logarithmic number of steps."""
-    count = rows.shape[0]
-
-    def shifted(x: Operand, distance: int) -> Operand:
-        ones = full_like(x, 1, with_size(x.shape, 0, distance))
-        return concat(ones, narrow(x, 0, 0, count - distance), axis=0)
-
-    products = shifted(rows, 1)
-    for power in range((count - 1).bit_length()):
-        products = mul(products, shifted(products, 1 << power))
-    return products
+    """For each row, the product of the rows above it."""
+    return _running_product(_shifted(rows, 0, 1), 0)
 
 
 reduce_sum: Primitive = linear_in_each(
@@ -162,4 +166,11 @@ cumsum: Primitive = linear_in_each(
         pullback=each(lambda g, y, x, axis: _reverse(cumsum(_reverse(g, axis), axis=axis), axis)),
         batch=lambda batched, x, axis: cumsum(x, axis=axis + 1),
     )
+)
+
+cumprod: Primitive = Primitive(
+    "cumprod",
+    kernel=lambda xp, x, axis: x.cumprod(axis, FLOAT64 if is_real(x.dtype) else x.dtype).astype(x.dtype),
+    infer=lambda x, axis: Spec(x.shape, x.dtype),
+    expand=_running_product,
 )

@@ -1,15 +1,19 @@
-"""The order of elements. Sorting is this, and then `take_along`."""
+"""The order of elements, and places in that order. Sorting is `argsort` and then `take_along`."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from shapetape._core.primitive import Primitive, Spec
-from shapetape._devices import Array
+from shapetape._core.primitive import Operand, Primitive, Spec
+from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import INT64
-from shapetape._primitives.layout import with_size
+from shapetape._primitives.arithmetic import add, eq, le, lt, minimum, ne, sub, where
+from shapetape._primitives.bits import bit_and, bit_or
+from shapetape._primitives.indexing import take_along
+from shapetape._primitives.layout import full, reshape, with_size
 
 # Below this share of an axis, choosing the first elements and sorting only those is the faster way.
 _FEW = 1 / 16
@@ -52,3 +56,31 @@ argsort: Primitive = Primitive(
     infer=lambda x, axis, count, descending: Spec(with_size(x.shape, axis, count), INT64),
     batch=lambda batched, x, axis, **params: argsort(x, axis=axis + 1, **params),
 )
+
+
+def _infer_places(rows: Operand, values: Operand, right: bool) -> Spec:
+    return Spec(values.shape, INT64)
+
+
+def _bisect(rows: Operand, values: Operand, right: bool) -> Operand:
+    """Count the elements that go before each value, one binary digit at a time. NaN is the largest."""
+    size, axis = rows.shape[-1], len(rows.shape) - 1
+    wanted = values if axis else reshape(values, shape=(math.prod(values.shape),))
+    count = full(shape=wanted.shape, dtype=INT64, value=0, device=device_of(values))
+    for digit in reversed(range(int(size).bit_length())):
+        more = add(count, 1 << digit)
+        last = take_along(rows, sub(minimum(more, int(size)), 1), axis=axis)
+        goes_before = le(last, wanted) if right else lt(last, wanted)
+        before_nan = ne(wanted, wanted) if right else bit_and(ne(wanted, wanted), eq(last, last))
+        count = where(bit_and(le(more, int(size)), bit_or(goes_before, before_nan)), more, count)
+    return reshape(count, shape=values.shape)
+
+
+def _searchsorted(xp: Any, rows: Array, values: Array, right: bool) -> Array:
+    if xp is np and rows.ndim == 1:
+        return np.asarray(rows.searchsorted(values, "right" if right else "left"), INT64)
+    return _bisect(rows, values, right)
+
+
+# Along the last axis of `rows`, which is a vector or else has the leading axes of `values`.
+searchsorted: Primitive = Primitive("searchsorted", kernel=_searchsorted, infer=_infer_places, expand=_bisect)

@@ -72,6 +72,26 @@ def group_norm(op: str, x: Shape, groups: Extent, *vectors: Shape | None) -> Sha
     return x
 
 
+def instance_norm(axes: int, x: Shape, channels: Extent) -> Shape:
+    """`x`, as the input of a layer for `axes` spatial axes."""
+    check_layout("instance_norm", x, axes)
+    return per_channel("instance_norm", x, (channels,))
+
+
+def pixel_shuffle(x: Shape, factor: Extent) -> Shape:
+    """`x` with each group of `factor * factor` channels spread over as many pixels."""
+    if len(x) < 3:
+        raise ShapeError(
+            f"PixelShuffle: the input must be (..., channels, height, width), not {format_shape(x)}"
+        )
+    *batch, channels, height, width = x
+    if divides(factor * factor, channels) is False:
+        raise ShapeError(
+            f"PixelShuffle: the channels of {format_shape(x)} are no multiple of {factor * factor}"
+        )
+    return (*batch, channels // (factor * factor), height * factor, width * factor)
+
+
 def channel_groups(op: str, channels: Extent, groups: Extent) -> Extent:
     """The number of channels in each group."""
     channels, groups = checked_size(op, channels, "channels"), checked_size(op, groups, "groups", minimum=1)

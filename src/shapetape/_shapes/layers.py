@@ -1,12 +1,15 @@
 """The rules of losses, embeddings, norms, attention layers and recurrent layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from shapetape._shapes.algebra import UNKNOWN, Extent
-from shapetape._shapes.broadcasting import broadcast_into, same
+from shapetape._shapes import products
+from shapetape._shapes.algebra import UNKNOWN, Extent, maximum
+from shapetape._shapes.axes import axis_index
+from shapetape._shapes.broadcasting import broadcast, broadcast_into, same
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.products import cross_entropy
-from shapetape._shapes.sizes import Shape, checked_size, checked_sizes, differ, merge, within_rank
+from shapetape._shapes.sizes import Shape, checked_size, checked_sizes, differ, merge, replaced, within_rank
 from shapetape._shapes.wording import format_shape, mismatch, versus
 
 
@@ -38,6 +41,12 @@ def weighted(op: str, losses: Shape, *weights: Shape | None) -> Shape:
     return losses
 
 
+def linear(x: Shape, weight: Shape, bias: Shape | None) -> Shape:
+    """The shape of `x @ weight.T`, to which the bias must stretch."""
+    result = products.linear(x, weight)
+    return result if bias is None else broadcast_into("linear", result, bias)
+
+
 def embedding(indices: Shape, width: Extent, op: str = "Embedding") -> Shape:
     """A row of `width` for each index."""
     return within_rank(op, (*indices, width))
@@ -56,6 +65,36 @@ def normalized_shape(op: str, sizes: Any) -> Shape:
     if not shape:
         raise ShapeError(f"{op}: there must be an axis to normalise")
     return shape
+
+
+def layer_norm(x: Shape, sizes: Any, *vectors: Shape | None) -> Shape:
+    """`x`, whose last axes are `sizes`, as the weight and the bias are."""
+    last = normalized_shape("layer_norm", sizes)
+    for vector in vectors:
+        if vector is not None:
+            same("layer_norm", last, vector)
+    return normalized("layer_norm", x, last)
+
+
+def cosine_similarity(a: Shape, b: Shape, axis: Any) -> Shape:
+    """The two broadcast, without one axis."""
+    whole = broadcast("cosine_similarity", a, b)
+    return replaced(whole, axis_index("cosine_similarity", whole, axis))
+
+
+def pad_sequence(sequences: Sequence[Shape], batch_first: bool = False) -> Shape:
+    """The longest length and the number of sequences, and then the other axes, which they share."""
+    if not sequences or not all(sequences):
+        raise ShapeError("pad_sequence: needs at least one sequence, and each needs a first axis")
+    if batch_first is UNKNOWN:
+        raise Undecided
+    rest, longest = sequences[0][1:], sequences[0][0]
+    for length, *others in sequences[1:]:
+        rest = same("pad_sequence: after the first axis", rest, tuple(others))
+        is_known = isinstance(longest, int) and isinstance(length, int)
+        longest = max(longest, length) if is_known else maximum(longest, length)
+    leading = (len(sequences), longest) if batch_first else (longest, len(sequences))
+    return within_rank("pad_sequence", (*leading, *rest))
 
 
 def normalized(op: str, x: Shape, last: Shape) -> Shape:

@@ -33,6 +33,24 @@ def diagonal(shape: Shape, offset: Extent = 0) -> Shape:
     return (*batch, 0 if less(length, 0) else length)
 
 
+def diag_embed(shape: Shape, offset: Extent = 0) -> Shape:
+    """`shape` with a square matrix for its last axis, large enough to hold that on a diagonal."""
+    if not shape:
+        raise ShapeError("diag_embed: needs a vector, not ()")
+    offset = checked_size("diag_embed", offset, "the offset", ANY_INTEGER)
+    size = UNKNOWN if isinstance(offset, Symbolic) else shape[-1] + abs(offset) if offset else shape[-1]
+    return within_rank("diag_embed", (*shape[:-1], size, size))
+
+
+def matrix_transpose(shape: Shape) -> Shape:
+    """The shape of `x.T`. NumPy's reverses every axis, which is rarely meant for another rank."""
+    if len(shape) != 2:
+        raise ShapeError(
+            f"T: needs a matrix, not {format_shape(shape)}; use transpose() for the last two axes"
+        )
+    return shape[::-1]
+
+
 def inverse(shape: Shape, op: str = "inverse") -> Shape:
     """A square matrix maps one axis to the other, so its inverse has their names the other way round."""
     *batch, rows, columns = matrix(op, shape)

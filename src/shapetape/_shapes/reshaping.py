@@ -49,6 +49,17 @@ def flatten(shape: Shape, start_axis: Axis = 0, end_axis: Axis = -1) -> Shape:
     return (*shape[:start], product(shape[start : end + 1]), *shape[end + 1 :])
 
 
+def unflatten(shape: Shape, axis: Axis, sizes: Sequence[object]) -> Shape:
+    """`shape` with one axis split into `sizes`, of which one may be -1."""
+    position = axis_index("Unflatten", shape, axis)
+    try:
+        parts = reshape(shape[position : position + 1], sizes)
+    except ShapeError as error:
+        problem = str(error).removeprefix("reshape: ")
+        raise ShapeError(f"Unflatten: at axis {position} of {format_shape(shape)}, {problem}") from None
+    return within_rank("Unflatten", replaced(shape, position, *parts))
+
+
 def counts_differ(a: Extent, b: Extent) -> bool:
     """Whether two products of sizes certainly differ.
 

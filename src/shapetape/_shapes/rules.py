@@ -25,7 +25,16 @@ from shapetape._shapes.broadcasting import broadcast, broadcast_into, broadcast_
 from shapetape._shapes.einsum import EinsumPlan, einsum, einsum_plan
 from shapetape._shapes.indexing import Indices, Mask, expand_ellipsis, index, slice_length
 from shapetape._shapes.joining import concat, gather, stack, take_along_axis
-from shapetape._shapes.matrices import diagonal, inverse, matdiv, matrix, solve, tensordot_plan
+from shapetape._shapes.matrices import (
+    diag_embed,
+    diagonal,
+    inverse,
+    matdiv,
+    matrix,
+    matrix_transpose,
+    solve,
+    tensordot_plan,
+)
 from shapetape._shapes.operations import (
     arange,
     one_hot,

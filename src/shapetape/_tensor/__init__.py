@@ -1,7 +1,11 @@
 """The rank classes, and the functions that make and combine tensors."""
 
+import importlib.util
+
 from shapetape._tensor.functional.contractions import einsum, outer, tensordot
 from shapetape._tensor.functional.creation import full, ones, rand, randn, tensor, zeros
+from shapetape._tensor.functional.sampling import bernoulli, multinomial, rand_like, randn_like
+from shapetape._tensor.functional.searching import allclose, isclose, meshgrid, searchsorted
 from shapetape._tensor.functional.sequences import arange, eye, linspace, logspace
 from shapetape._tensor.methods.arithmetic import atan2, maximum, minimum
 from shapetape._tensor.methods.exchange import from_dlpack
@@ -54,25 +58,33 @@ __all__ = [
     "Tensor3D",
     "Tensor4D",
     "TensorND",
+    "allclose",
     "arange",
     "atan2",
+    "bernoulli",
     "concat",
     "einsum",
     "eye",
     "from_dlpack",
     "full",
     "full_like",
+    "isclose",
     "linspace",
     "logspace",
     "maximum",
+    "meshgrid",
     "minimum",
+    "multinomial",
     "ones",
     "ones_like",
     "outer",
     "rand",
+    "rand_like",
     "randint",
     "randn",
+    "randn_like",
     "randperm",
+    "searchsorted",
     "solve",
     "stack",
     "tensor",
@@ -83,3 +95,6 @@ __all__ = [
 ]
 
 PUBLIC = tuple(__all__)
+
+if importlib.util.find_spec("einops"):
+    importlib.import_module(f"{__name__}.einops_backend")

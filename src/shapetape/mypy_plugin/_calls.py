@@ -29,7 +29,7 @@ from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import parameter_names
 from shapetape._shapes.table.rows import Row
 from shapetape._shapes.wording import format_shape
-from shapetape.mypy_plugin import _containers, _data, _layers, _loops, _transforms
+from shapetape.mypy_plugin import _containers, _data, _distributions, _layers, _loops, _transforms
 from shapetape.mypy_plugin._arguments import Actual, Argument, arguments_of
 from shapetape.mypy_plugin._attributes import IDENTITY, is_optional_layer
 from shapetape.mypy_plugin._operations import apply_row, kinds_of
@@ -88,6 +88,8 @@ def function_result(site: Site, call: Call, node: SymbolNode) -> Type:
         return default
     if isinstance(node, TypeInfo):
         return _constructed(site, node, arguments_of(call, signature), default)
+    if node.fullname == f"{_distributions.PACKAGE}_distribution.kl_divergence":
+        return _distributions.divergence(site, arguments_of(call, signature), default)
     package = node.fullname.split(".")[1]
     namespace = package if package in ("nn", "linalg") else "st"
     if (namespace, node.name) == ("st", "tensor"):
@@ -136,6 +138,8 @@ def method_result(site: Site, call: Call, receiver: Type, name: str, skip: int =
         and call.arg_types[0]
     ):
         return _containers.chain(site, receiver, call.arg_types[0][0], chained)
+    if node.fullname.startswith(_distributions.PACKAGE):
+        return _distributions.call(site, instance, name, arguments_of(call, signature), default)
     if base := _layers.library_layer(info):
         return _layer_method(site, call, instance, base, name, signature, default)
     return _loose(site, call, default, any_is_tensor=(info.name, name) == ("Operation", "__call__"))
@@ -188,6 +192,8 @@ def _constructed(site: Site, info: TypeInfo, arguments: list[Argument], default:
         return default
     if info.module_name == RANKS:
         return _data.check_data(site, arguments, default)
+    if info.fullname.startswith(_distributions.PACKAGE):
+        return _distributions.construct(site, arguments, default)
     if info.name == "DataLoader":
         return _data.batches_of(site, arguments, default)
     if _containers.is_container(info):

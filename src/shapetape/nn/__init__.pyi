@@ -35,10 +35,12 @@ _L1 = TypeVar("_L1", bound=Literal[0] | int, default=Any)
 _L2 = TypeVar("_L2", bound=Literal[0] | int, default=Any)
 _L3 = TypeVar("_L3", bound=Literal[0] | int, default=Any)
 _Settings = TypeVar("_Settings", default=Any)
-__all__ = ['AdaptiveAvgPool1d', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool1d', 'AdaptiveMaxPool2d', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Conv1d', 'Conv2d', 'ConvTranspose1d', 'ConvTranspose2d', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Flatten', 'GELU', 'GRU', 'GRUCell', 'GroupNorm', 'Identity', 'LSTM', 'LSTMCell', 'LayerNorm', 'LeakyReLU', 'Linear', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'Module', 'MultiheadAttention', 'Parameter', 'RMSNorm', 'RNN', 'ReLU', 'Residual', 'Sequential', 'SiLU', 'Sigmoid', 'Softmax', 'Softplus', 'Tanh', 'TransformerDecoderLayer', 'TransformerEncoderLayer', 'Upsample', 'adaptive_avg_pool1d', 'adaptive_avg_pool2d', 'adaptive_max_pool1d', 'adaptive_max_pool2d', 'attention', 'avg_pool1d', 'avg_pool2d', 'batch_norm', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose1d', 'conv_transpose2d', 'cross_entropy', 'group_norm', 'huber_loss', 'interpolate', 'kl_div', 'l1_loss', 'max_pool1d', 'max_pool2d', 'mse_loss', 'nll_loss']
+__all__ = ['AdaptiveAvgPool1d', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool1d', 'AdaptiveMaxPool2d', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Conv1d', 'Conv2d', 'ConvTranspose1d', 'ConvTranspose2d', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Flatten', 'GELU', 'GRU', 'GRUCell', 'GroupNorm', 'Identity', 'InstanceNorm1d', 'InstanceNorm2d', 'LSTM', 'LSTMCell', 'LayerNorm', 'LeakyReLU', 'Linear', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'Module', 'MultiheadAttention', 'Parameter', 'PixelShuffle', 'RMSNorm', 'RNN', 'ReLU', 'Residual', 'Sequential', 'SiLU', 'Sigmoid', 'Softmax', 'Softplus', 'Tanh', 'TransformerDecoderLayer', 'TransformerEncoderLayer', 'Unflatten', 'Upsample', 'adaptive_avg_pool1d', 'adaptive_avg_pool2d', 'adaptive_max_pool1d', 'adaptive_max_pool2d', 'attention', 'avg_pool1d', 'avg_pool2d', 'batch_norm', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose1d', 'conv_transpose2d', 'cosine_similarity', 'cross_entropy', 'dropout', 'group_norm', 'gumbel_softmax', 'huber_loss', 'init', 'interpolate', 'kl_div', 'l1_loss', 'layer_norm', 'linear', 'max_pool1d', 'max_pool2d', 'mse_loss', 'nll_loss', 'normalize', 'pad_sequence', 'spectral_norm']
 from shapetape.nn._module import Module as Module
 from shapetape.nn._containers import Residual as Residual
 from shapetape.nn._containers import Sequential as Sequential
+from . import init as init
+from shapetape.nn._spectral_norm import spectral_norm as spectral_norm
 
 if not SHAPETAPE_PLUGIN:
     from shapetape.nn._pooling import AdaptiveAvgPool1d as _AdaptiveAvgPool1d
@@ -340,6 +342,28 @@ if not SHAPETAPE_PLUGIN:
         def forward(self, x: Tensor3D[_Size0, _Size1, _Size2, _U, _J]) -> Tensor3D[_Size0, _Size1, _Size2, _U, _J]: ...
         @overload
         def forward(self, x: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]) -> Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]: ...
+    from shapetape.nn._channel_norms import InstanceNorm1d as _InstanceNorm1d
+    class InstanceNorm1d(_InstanceNorm1d[_L0]):
+        """`InstanceNorm2d` for `(batch, In, length)`."""
+        def __init__(self, num_features: _Given[_L0], eps: float = 1e-05, momentum: float = 0.1, affine: bool = False, track_running_stats: bool = False, *, dtype: Any = None) -> None: ...
+        @overload
+        def forward(self, x: _Loose) -> Tensor3D[Any, Any, Any, Any, Any]: ...
+        @overload
+        def forward(self, x: Tensor3D[_Size0, _L0, _Size2, _U, _J]) -> Tensor3D[_Size0, _L0, _Size2, _U, _J]: ...
+    from shapetape.nn._channel_norms import InstanceNorm2d as _InstanceNorm2d
+    class InstanceNorm2d(_InstanceNorm2d[_L0]):
+        """Standardise each channel of each image of `(batch, In, height, width)` by itself.
+
+        By default it has no weights and no running statistics, so it acts alike in training and inference.
+
+        >>> nn.InstanceNorm2d(1, eps=0)(st.tensor([[[[1.0, 5.0]]]])).tolist()
+        [[[[-1.0, 1.0]]]]
+        """
+        def __init__(self, num_features: _Given[_L0], eps: float = 1e-05, momentum: float = 0.1, affine: bool = False, track_running_stats: bool = False, *, dtype: Any = None) -> None: ...
+        @overload
+        def forward(self, x: _Loose) -> Tensor4D[Any, Any, Any, Any, Any, Any]: ...
+        @overload
+        def forward(self, x: Tensor4D[_Size0, _L0, _Size2, _Size3, _U, _J]) -> Tensor4D[_Size0, _L0, _Size2, _Size3, _U, _J]: ...
     from shapetape.nn._recurrent import LSTM as _LSTM
     class LSTM(_LSTM[_L0, _L1, _Settings]):
         """Long short-term memory, with the shapes of `GRU`. The state is a pair `(h, c)`.
@@ -1497,6 +1521,19 @@ if not SHAPETAPE_PLUGIN:
         [1.0, 1.0, 1.0]
         """
         def __new__(cls, data: Any, requires_grad: bool = ...) -> Self: ...
+    from shapetape.nn._reshaping import PixelShuffle as _PixelShuffle
+    class PixelShuffle(_PixelShuffle[_Settings]):
+        """From `(..., channels * r * r, height, width)` to `(..., channels, height * r, width * r)`.
+
+        >>> nn.PixelShuffle(2)(st.ones(1, 12, 5, 5)).shape
+        (1, 3, 10, 10)
+        """
+        @overload
+        def forward(self, x: _Loose) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor3D[_Size0, _Size1, _Size2, _U, _J]) -> Tensor3D[Any, Any, Any, _U, _J]: ...
+        @overload
+        def forward(self, x: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]) -> Tensor4D[_Size0, Any, Any, Any, _U, _J]: ...
     from shapetape.nn._norms import RMSNorm as _RMSNorm
     class RMSNorm(_RMSNorm[_L0]):
         """Divides the last axes by their root mean square, then applies a learned weight.
@@ -1753,6 +1790,25 @@ if not SHAPETAPE_PLUGIN:
         def forward(self, src: Tensor3D[_Size0, _Size1, _Size2, _U, _J], src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False) -> UnrankedTensor: ...
         @overload
         def forward(self, src: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False) -> UnrankedTensor: ...
+    from shapetape.nn._reshaping import Unflatten as _Unflatten
+    class Unflatten(_Unflatten[_Settings]):
+        """Splits one axis into several, of which one size may be -1.
+
+        >>> nn.Unflatten(1, (2, -1))(st.ones(5, 6)).shape
+        (5, 2, 3)
+        """
+        @overload
+        def forward(self, x: _Loose) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor0D[_U, _J]) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor1D[_Size0, _U, _J]) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor2D[_Size0, _Size1, _U, _J]) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor3D[_Size0, _Size1, _Size2, _U, _J]) -> UnrankedTensor: ...
+        @overload
+        def forward(self, x: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]) -> UnrankedTensor: ...
     from shapetape.nn._pooling import Upsample as _Upsample
     class Upsample(_Upsample[_Settings]):
         """`interpolate` as a layer.
@@ -1985,6 +2041,111 @@ if not SHAPETAPE_PLUGIN:
         (8, 3, 14, 14)
         """
     @overload
+    def cosine_similarity(x1: _Loose, x2: Any, axis: Any = 1, eps: float = 1e-08) -> UnrankedTensor: ...
+    @overload
+    def cosine_similarity(x1: Any, x2: _Loose, axis: Any = 1, eps: float = 1e-08) -> UnrankedTensor: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor1D[_Size0, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[_U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor1D[_Size0, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor2D[_Size0, _Size1, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor2D[_Size0, _Size1, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor3D[_Size0, _Size1, _Size2, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor3D[_Size0, _Size1, _Size2, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor4D[_Size0, _Size1, _Size2, _Size3, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor0D[_U, _J], x2: Tensor4D[_Size0, _Size1, _Size2, _Size3, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[_Size0, _U, _J], x2: Tensor0D[_NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[_U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[_Size0, _U, _J], x2: Tensor0D[Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor1D[Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[_U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor1D[Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor0D[Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor2D[_Size1, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor2D[_Size1, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor3D[_Size1, _Size2, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor3D[_Size1, _Size2, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor4D[_Size1, _Size2, _Size3, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor1D[Any, _U, _J], x2: Tensor4D[_Size1, _Size2, _Size3, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[_Size0, _Size1, _U, _J], x2: Tensor0D[_NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[_Size0, _Size1, _U, _J], x2: Tensor0D[Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[_Size0, _Size1, _U, _J], x2: Tensor1D[Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[_Size0, _Size1, _U, _J], x2: Tensor1D[Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor2D[Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor2D[Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor1D[Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor3D[_Size2, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor3D[_Size2, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor4D[_Size2, _Size3, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor2D[Any, Any, _U, _J], x2: Tensor4D[_Size2, _Size3, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor0D[_NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor0D[Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor1D[Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor1D[Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor2D[Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[_Size0, _Size1, _Size2, _U, _J], x2: Tensor2D[Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[Any, Any, Any, _U, _J], x2: Tensor3D[Any, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[Any, Any, Any, _U, _J], x2: Tensor3D[Any, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor2D[Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[Any, Any, Any, _U, _J], x2: Tensor4D[_Size3, Any, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor3D[Any, Any, Any, _U, _J], x2: Tensor4D[_Size3, Any, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor0D[_NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor0D[Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor1D[Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor1D[Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor2D[Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor2D[Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor3D[Any, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], x2: Tensor3D[Any, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[Any, Any, Any, Any, _U, _J], x2: Tensor4D[Any, Any, Any, Any, _NoneTape, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, _U, _Real]: ...
+    @overload
+    def cosine_similarity(x1: Tensor4D[Any, Any, Any, Any, _U, _J], x2: Tensor4D[Any, Any, Any, Any, Any, Any], axis: Any = 1, eps: float = 1e-08) -> Tensor3D[Any, Any, Any, Any, _Real]:
+        """The cosine of the angle between vectors along an axis, after the two are broadcast.
+
+        >>> nn.cosine_similarity(st.tensor([[2.0, 0.0]]), st.tensor([[0.0, 1.0], [3.0, 0.0]])).tolist()
+        [0.0, 1.0]
+        """
+    @overload
     def cross_entropy(logits: _Loose, labels: Any, weight: Any = None, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', label_smoothing: float = 0.0) -> UnrankedTensor: ...
     @overload
     def cross_entropy(logits: Any, labels: _Loose, weight: Any = None, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', label_smoothing: float = 0.0) -> UnrankedTensor: ...
@@ -2094,6 +2255,11 @@ if not SHAPETAPE_PLUGIN:
         >>> round(nn.cross_entropy(st.zeros(3, 2), st.tensor([0, 1, 1])).item(), 4)
         0.6931
         """
+    def dropout(input: Any, p: float = 0.5, training: bool = True) -> UnrankedTensor:
+        """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`.
+
+        Unlike the layer, it goes by `training` alone, and so acts on input without a tape too.
+        """
     @overload
     def group_norm(input: _Loose, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-05) -> UnrankedTensor: ...
     @overload
@@ -2106,6 +2272,20 @@ if not SHAPETAPE_PLUGIN:
 
         >>> nn.group_norm(st.tensor([[1.0, 3.0, 0.0, 8.0]]), 2, eps=0).tolist()
         [[-1.0, 1.0, -1.0, 1.0]]
+        """
+    @overload
+    def gumbel_softmax(logits: _Loose, tau: Any = 1.0, hard: bool = False, axis: Any = -1, *, rng: Any = None) -> UnrankedTensor: ...
+    @overload
+    def gumbel_softmax(logits: Tensor1D[_Size0, _U, _J], tau: Any = 1.0, hard: bool = False, axis: Any = -1, *, rng: Any = None) -> Tensor1D[_Size0, Any, _J]: ...
+    @overload
+    def gumbel_softmax(logits: Tensor2D[_Size0, _Size1, _U, _J], tau: Any = 1.0, hard: bool = False, axis: Any = -1, *, rng: Any = None) -> Tensor2D[_Size0, _Size1, Any, _J]: ...
+    @overload
+    def gumbel_softmax(logits: Tensor3D[_Size0, _Size1, _Size2, _U, _J], tau: Any = 1.0, hard: bool = False, axis: Any = -1, *, rng: Any = None) -> Tensor3D[_Size0, _Size1, _Size2, Any, _J]: ...
+    @overload
+    def gumbel_softmax(logits: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], tau: Any = 1.0, hard: bool = False, axis: Any = -1, *, rng: Any = None) -> Tensor4D[_Size0, _Size1, _Size2, _Size3, Any, _J]:
+        """A differentiable draw from the softmax of `logits`, which nears a one-hot row as `tau` falls to 0.
+
+        With `hard` it is one-hot, and has the gradient of the soft draw. `rng` is by default that of `st.seed`.
         """
     @overload
     def huber_loss(input: _Loose, target: Any, reduction: Literal['mean', 'sum', 'none'] = 'mean', delta: float = 1.0) -> UnrankedTensor: ...
@@ -2292,6 +2472,42 @@ if not SHAPETAPE_PLUGIN:
     def l1_loss(input: Any, target: Any, reduction: Literal['mean', 'sum', 'none']) -> UnrankedTensor:
         """The absolute difference: the mean absolute error, by default."""
     @overload
+    def layer_norm(input: _Loose, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> UnrankedTensor: ...
+    @overload
+    def layer_norm(input: Tensor1D[_Size0, _U, _J], normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Tensor1D[_Size0, Any, _J]: ...
+    @overload
+    def layer_norm(input: Tensor2D[_Size0, _Size1, _U, _J], normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Tensor2D[_Size0, _Size1, Any, _J]: ...
+    @overload
+    def layer_norm(input: Tensor3D[_Size0, _Size1, _Size2, _U, _J], normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Tensor3D[_Size0, _Size1, _Size2, Any, _J]: ...
+    @overload
+    def layer_norm(input: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Tensor4D[_Size0, _Size1, _Size2, _Size3, Any, _J]:
+        """Give the last axes mean 0 and variance 1, then scale by `weight` and add `bias`."""
+    @overload
+    def linear(input: _Loose, weight: Any, bias: Any = None) -> UnrankedTensor: ...
+    @overload
+    def linear(input: Any, weight: _Loose, bias: Any = None) -> UnrankedTensor: ...
+    @overload
+    def linear(input: Tensor1D[_Size0, _U, _Real], weight: Tensor2D[_Size1, _Size0, _NoneTape, Any], bias: Any = None) -> Tensor1D[_Size1, Any, _Real]: ...
+    @overload
+    def linear(input: Tensor1D[_Size0, _U, _J], weight: Tensor2D[_Size1, _Size0, Any, Any], bias: Any = None) -> Tensor1D[_Size1, Any, Any]: ...
+    @overload
+    def linear(input: Tensor2D[_Size0, _Size1, _U, _Real], weight: Tensor2D[_Size2, _Size1, _NoneTape, Any], bias: Any = None) -> Tensor2D[_Size0, _Size2, Any, _Real]: ...
+    @overload
+    def linear(input: Tensor2D[_Size0, _Size1, _U, _J], weight: Tensor2D[_Size2, _Size1, Any, Any], bias: Any = None) -> Tensor2D[_Size0, _Size2, Any, Any]: ...
+    @overload
+    def linear(input: Tensor3D[_Size0, _Size1, _Size2, _U, _Real], weight: Tensor2D[_Size3, _Size2, _NoneTape, Any], bias: Any = None) -> Tensor3D[_Size0, _Size1, _Size3, Any, _Real]: ...
+    @overload
+    def linear(input: Tensor3D[_Size0, _Size1, _Size2, _U, _J], weight: Tensor2D[_Size3, _Size2, Any, Any], bias: Any = None) -> Tensor3D[_Size0, _Size1, _Size3, Any, Any]: ...
+    @overload
+    def linear(input: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _Real], weight: Tensor2D[_Size4, _Size3, _NoneTape, Any], bias: Any = None) -> Tensor4D[_Size0, _Size1, _Size2, _Size4, Any, _Real]: ...
+    @overload
+    def linear(input: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], weight: Tensor2D[_Size4, _Size3, Any, Any], bias: Any = None) -> Tensor4D[_Size0, _Size1, _Size2, _Size4, Any, Any]:
+        """`input @ weight.T + bias`, for a weight of shape `(out, in)`.
+
+        >>> nn.linear(st.ones(5, 3), st.ones(2, 3)).shape
+        (5, 2)
+        """
+    @overload
     def max_pool1d(input: _Loose, kernel_size: int | Sequence[int], stride: Any = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False) -> Tensor3D[Any, Any, Any, Any, Any]: ...
     @overload
     def max_pool1d(input: Tensor3D[_Size0, _Size1, _Size2, _U, _J], kernel_size: int | Sequence[int], stride: Any = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: Literal[False] = False) -> Tensor3D[_Size0, _Size1, Any, _U, _J]: ...
@@ -2445,6 +2661,27 @@ if not SHAPETAPE_PLUGIN:
     @overload
     def nll_loss(input: Any, target: Any, weight: Any = None, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none']) -> UnrankedTensor:
         """`cross_entropy` for an input that has already been through `log_softmax`."""
+    @overload
+    def normalize(input: _Loose, p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> UnrankedTensor: ...
+    @overload
+    def normalize(input: Tensor1D[_Size0, _U, _J], p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor1D[_Size0, _U, _J]: ...
+    @overload
+    def normalize(input: Tensor2D[_Size0, _Size1, _U, _J], p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor2D[_Size0, _Size1, _U, _J]: ...
+    @overload
+    def normalize(input: Tensor3D[_Size0, _Size1, _Size2, _U, _J], p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor3D[_Size0, _Size1, _Size2, _U, _J]: ...
+    @overload
+    def normalize(input: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]:
+        """Divide by the p-norm along an axis, or by `eps` if that is larger. `Tensor.normalize` is not this.
+
+        >>> nn.normalize(st.tensor([[0.0, 4.0]])).tolist()
+        [[0.0, 1.0]]
+        """
+    def pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float = 0.0, padding_side: Literal['right', 'left'] = 'right') -> UnrankedTensor:
+        """Sequences of different lengths, padded to the longest and stacked as `(length, batch, ...)`.
+
+        >>> nn.pad_sequence([st.tensor([1, 2]), st.tensor([3])], batch_first=True).tolist()
+        [[1, 2], [3, 0]]
+        """
 else:
     from shapetape.nn._pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
     from shapetape.nn._pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d
@@ -2468,6 +2705,8 @@ else:
     from shapetape.nn._recurrent import GRUCell as GRUCell
     from shapetape.nn._channel_norms import GroupNorm as GroupNorm
     from shapetape.nn._activations import Identity as Identity
+    from shapetape.nn._channel_norms import InstanceNorm1d as InstanceNorm1d
+    from shapetape.nn._channel_norms import InstanceNorm2d as InstanceNorm2d
     from shapetape.nn._recurrent import LSTM as LSTM
     from shapetape.nn._recurrent import LSTMCell as LSTMCell
     from shapetape.nn._norms import LayerNorm as LayerNorm
@@ -2478,6 +2717,7 @@ else:
     from shapetape.nn._pooling import MaxPool2d as MaxPool2d
     from shapetape.nn._multihead import MultiheadAttention as MultiheadAttention
     from shapetape._tensor.types.parameter import Parameter as Parameter
+    from shapetape.nn._reshaping import PixelShuffle as PixelShuffle
     from shapetape.nn._norms import RMSNorm as RMSNorm
     from shapetape.nn._recurrent import RNN as RNN
     from shapetape.nn._activations import ReLU as ReLU
@@ -2488,6 +2728,7 @@ else:
     from shapetape.nn._activations import Tanh as Tanh
     from shapetape.nn._transformer import TransformerDecoderLayer as TransformerDecoderLayer
     from shapetape.nn._transformer import TransformerEncoderLayer as TransformerEncoderLayer
+    from shapetape.nn._reshaping import Unflatten as Unflatten
     from shapetape.nn._pooling import Upsample as Upsample
     from shapetape._tensor.functional.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
     from shapetape._tensor.functional.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
@@ -2502,13 +2743,20 @@ else:
     from shapetape._tensor.functional.convolution import conv2d as conv2d
     from shapetape._tensor.functional.convolution import conv_transpose1d as conv_transpose1d
     from shapetape._tensor.functional.convolution import conv_transpose2d as conv_transpose2d
+    from shapetape.nn._functions import cosine_similarity as cosine_similarity
     from shapetape.nn._losses import cross_entropy as cross_entropy
+    from shapetape.nn._functions import dropout as dropout
     from shapetape._tensor.functional.channel_norms import group_norm as group_norm
+    from shapetape.nn._functions import gumbel_softmax as gumbel_softmax
     from shapetape.nn._losses import huber_loss as huber_loss
     from shapetape._tensor.functional.interpolation import interpolate as interpolate
     from shapetape.nn._losses import kl_div as kl_div
     from shapetape.nn._losses import l1_loss as l1_loss
+    from shapetape.nn._functions import layer_norm as layer_norm
+    from shapetape.nn._functions import linear as linear
     from shapetape._tensor.functional.pooling import max_pool1d as max_pool1d
     from shapetape._tensor.functional.pooling import max_pool2d as max_pool2d
     from shapetape.nn._losses import mse_loss as mse_loss
     from shapetape.nn._losses import nll_loss as nll_loss
+    from shapetape.nn._functions import normalize as normalize
+    from shapetape.nn._functions import pad_sequence as pad_sequence

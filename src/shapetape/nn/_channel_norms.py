@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, Generic
 
 from numpy.typing import DTypeLike
 
 from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import resolve
-from shapetape._shapes import images, rules
+from shapetape._shapes import ShapeError, images, rules
 from shapetape._tensor import Index0D, Tensor, Tensor1D, ones, zeros
 from shapetape._tensor.functional.channel_norms import batch_norm, group_norm
-from shapetape._tensor.operands import tensor_argument
+from shapetape._tensor.operands import real, tensor_argument
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out
@@ -87,6 +88,55 @@ class BatchNorm2d(_BatchNorm[In]):
     >>> _ = norm(st.ones(2, 1, 4, 4).trace())
     >>> norm.running_mean.tolist()
     [0.5]
+    """
+
+    _axes = 2
+
+
+class _InstanceNorm(_BatchNorm[In]):
+    def __init__(
+        self,
+        num_features: Size[In],
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, dtype=dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        op = "instance_norm"
+        resolve(images.instance_norm, self._axes, real(op, x), self.num_features)
+        running: Any = (self.running_mean, self.running_var)
+        active, x = (True, x) if running[0] is None else training_on(self, x)
+        if not active:
+            return batch_norm(x, running[0], running[1], self.weight, self.bias, eps=self.eps)
+        if math.prod(x.shape[2:]) == 1:
+            raise ShapeError(
+                f"{op}: needs more than one value in each channel: {rules.format_shape(x.shape)}"
+            )
+        if running[0] is not None:
+            space, values = tuple(range(2, x.ndim)), x.detach()
+            for old, measured in zip(running, (values.mean(space), values.var(space))):
+                old.lerp_(measured.mean(0), self.momentum)
+        return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+
+
+class InstanceNorm1d(_InstanceNorm[In]):
+    """`InstanceNorm2d` for `(batch, In, length)`."""
+
+    _axes = 1
+
+
+class InstanceNorm2d(_InstanceNorm[In]):
+    """Standardise each channel of each image of `(batch, In, height, width)` by itself.
+
+    By default it has no weights and no running statistics, so it acts alike in training and inference.
+
+    >>> nn.InstanceNorm2d(1, eps=0)(st.tensor([[[[1.0, 5.0]]]])).tolist()
+    [[[[-1.0, 1.0]]]]
     """
 
     _axes = 2

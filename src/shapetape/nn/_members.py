@@ -12,6 +12,7 @@ from shapetape._tensor import Tensor
 from shapetape._typing.calls import CallsForward
 
 PLAIN = frozenset((bool, int, float, str, bytes, type(None)))
+_INDEXED = (list, tuple, deque, Mapping)
 
 
 def members(name: str, value: object, enclosing: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -46,3 +47,22 @@ def _entries(value: Any) -> Iterable[tuple[object, object]]:
     if dataclasses.is_dataclass(type(value)):
         return ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
     return ()
+
+
+def member_at(holder: Any, step: str) -> Any:
+    """What one step of a dotted name leads to."""
+    holder = _inside_compiled(holder) or holder
+    return holder[_key(holder, step)] if isinstance(holder, _INDEXED) else getattr(holder, step)
+
+
+def put_member(holder: Any, step: str, module: object) -> None:
+    """Replace what `member_at` gives."""
+    holder = _inside_compiled(holder) or holder
+    if isinstance(holder, _INDEXED):
+        holder[_key(holder, step)] = module  # type: ignore[index]
+    else:
+        setattr(holder, step, module)
+
+
+def _key(holder: Any, step: str) -> Any:
+    return next(key for key, _ in _entries(holder) if str(key) == step)

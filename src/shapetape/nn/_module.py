@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Self
 
 from shapetape._core.context import assigns, depends_on, trace_context
@@ -16,7 +18,8 @@ from shapetape._tensor.census import census
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._tensor.updates import relocate, snapshot_of
 from shapetape._typing.calls import CallsForward
-from shapetape.nn._members import PLAIN, members
+from shapetape.nn._hooks import Hook, call_with_hooks
+from shapetape.nn._members import PLAIN, member_at, members, put_member
 from shapetape.nn._twins import twin_of
 
 if TYPE_CHECKING:
@@ -50,6 +53,7 @@ class Module(CallsForward):
     # Set in the twin that a transform differentiates by. It trains as it would on taped input.
     _is_differentiated = False
     _twin = twin_of
+    _hooks: tuple[Hook, ...] = ()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
@@ -61,7 +65,8 @@ class Module(CallsForward):
         def __call__(self):
             if trace_context.get() is not None:
                 depends_on(self, "forward")
-            return self.forward
+                depends_on(self, "_hooks")
+            return MethodType(call_with_hooks, self) if self._hooks else self.forward
 
         def __setattr__(self, name, value):
             parts = list(members(name, value))
@@ -128,6 +133,44 @@ class Module(CallsForward):
             raise TypeError(f"register_buffer: expected a plain tensor, not {type(tensor).__name__}")
         setattr(self, name, tensor)
         self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+
+    def register_forward_hook(self, hook: Callable[..., Any], *, with_kwargs: bool = False) -> Hook:
+        """Call `hook(module, args, output)` after each call. What it returns, unless None, is the output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. The result has a method `remove`.
+
+        >>> layer, seen = nn.Linear(2, 3), []
+        >>> with layer.register_forward_hook(lambda module, args, output: seen.append(output.shape)):
+        ...     _ = layer(st.ones(5, 2))
+        >>> seen
+        [(5, 3)]
+        """
+        return Hook(self, hook, False, with_kwargs)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any], *, with_kwargs: bool = False) -> Hook:
+        """Call `hook(module, args)` before each call. What it returns, unless None, is the arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and returns both or None.
+        """
+        return Hook(self, hook, True, with_kwargs)
+
+    def get_submodule(self, target: str) -> Any:
+        """The module at a dotted path, as `named_modules` gives them: "blocks.0.attention"."""
+        modules = {"": self} | {path: x for path, x, _ in self._walk("", ()) if isinstance(x, Module)}
+        if target not in modules:
+            near = ", ".join(map(repr, difflib.get_close_matches(target, modules, cutoff=0.3)))
+            cure = f"; the nearest are {near}" if near else ""
+            raise AttributeError(f"get_submodule: {type(self).__name__} has no module {target!r}{cure}")
+        return modules[target]
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put `module` in the place of the one at a dotted path, which may lead through lists and dicts."""
+        if not target or not isinstance(module, Module):
+            raise TypeError(f"set_submodule: needs a path and a module, not {target!r} and {module!r}")
+        self.get_submodule(target)
+        *steps, last = target.split(".")
+        put_member(functools.reduce(member_at, steps, self), last, module)
+        _name_parameters(target, module)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -20,6 +21,7 @@ from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.operands import tensor_argument
 from shapetape._tensor.updates import Transaction, readable, relocate, snapshot_of
 from shapetape.optim._oversight import Oversight, listing
+from shapetape.optim._rules import ScheduledMomentum
 from shapetape.optim._settings import ParamGroup, Setting, changed
 
 
@@ -203,6 +205,7 @@ class Optimizer:
 
     def _update(self, group: ParamGroup, gradients: Mapping[int, Array], edits: Transaction) -> None:
         depends_on(group, "_settings")
+        depends_on(group, "_momentum_id")
         settings, parameters = group._settings, group._parameters
         if group._lr.device != parameters[0].device:
             relocate(group._lr, FLOAT64, parameters[0].device)
@@ -215,23 +218,28 @@ class Optimizer:
             )
             steps = readable(group._steps) + taken
             edits.assign(group._steps, as_value(steps))
+        rule, factors_of = settings, settings.factors
+        if (momentum := group._momentum) is not None:
+            rule = ScheduledMomentum(settings, type(settings))
+            given = momentum.item() if on_host else momentum.to(group._lr.device)
+            factors_of = functools.partial(rule.factors, given)
         factors: list[Sequence[Any]]
         if not on_host:
-            vectors = settings.factors(lr, steps)
+            vectors = factors_of(lr, steps)
             # Converted before the slice, so that the compiler shares one conversion among them all.
             dtypes = {n: np.promote_types(gradient.dtype, np.float32) for n, gradient in gradients.items()}
             factors = [[x.to(dtype)[n] if x.shape else x for x in vectors] for n, dtype in dtypes.items()]
         elif steps is None:
-            factors = [settings.factors(lr.item(), None)] * len(gradients)
+            factors = [factors_of(lr.item(), None)] * len(gradients)
         else:
             counts = steps.tolist()
-            by_count = {count: settings.factors(lr.item(), count) for count in {counts[n] for n in gradients}}
+            by_count = {count: factors_of(lr.item(), count) for count in {counts[n] for n in gradients}}
             factors = [by_count[counts[n]] for n in gradients]
         if settings.moments():
             targets = [[parameters[n], *group._state_of(n)] for n in gradients]
         else:
             targets = [[parameters[n]] for n in gradients]
-        edits.rewrite(type(settings).update, settings, zip(targets, gradients.values(), factors))
+        edits.rewrite(type(rule).update, rule, zip(targets, gradients.values(), factors))
 
     def _state(self) -> dict[str, Tensor]:
         state, first = {}, 0

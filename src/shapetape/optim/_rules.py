@@ -113,7 +113,29 @@ class RMSpropRule(NamedTuple):
             new.append(self.alpha * moments[1] + (1 - self.alpha) * gradient)
             spread = spread - new[1] * new[1]
         direction = gradient / (sqrt(spread) + self.eps)
-        if self.momentum:
+        if len(moments) > len(new):
             direction = self.momentum * moments[-1] + direction
             new.append(direction)
         return weight - lr * direction, *new
+
+
+def with_momentum(rule: Any, momentum: Any) -> Any:
+    """`rule` with another momentum, or another first beta. It may be a tensor."""
+    if hasattr(rule, "betas"):
+        return rule._replace(betas=(momentum, rule.betas[1]))
+    return rule._replace(momentum=momentum)
+
+
+class ScheduledMomentum(NamedTuple):
+    """A rule whose momentum changes from step to step, and so comes first among the factors."""
+
+    rule: Any
+    # Adam's rule equals AdamW's as a tuple, and this one is the key of a cache of kernels.
+    kind: type
+
+    def factors(self, momentum: Any, lr: Any, step: Any) -> tuple[Any, ...]:
+        return momentum, *with_momentum(self.rule, momentum).factors(lr, step)
+
+    def update(self, gradient: Any, momentum: Any, *rest: Any) -> tuple[Any, ...]:
+        updated: tuple[Any, ...] = with_momentum(self.rule, momentum).update(gradient, *rest)
+        return updated

@@ -13,6 +13,7 @@ from shapetape._core.context import depends_on
 from shapetape._devices.dtypes import FLOAT64
 from shapetape._tensor import Tensor
 from shapetape._tensor.updates import lasting_zeros, relocate
+from shapetape.optim._rules import with_momentum
 
 if TYPE_CHECKING:
     from shapetape.optim._optimizer import Optimizer
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 _FLAGS = ("nesterov", "amsgrad", "centered")
+_MOMENTA = ("momentum", "betas")
 _FRACTIONS = ("alpha", "dampening")
 
 
@@ -40,11 +42,25 @@ def checked(owner: str, name: str, value: Any) -> Any:
     return float(value)
 
 
+def for_each_group(owner: str, optimizer: Any, name: str, value: float | Sequence[float]) -> list[float]:
+    """A schedule's setting for each group of an optimiser, from one number for all or one for each."""
+    if not hasattr(optimizer, "param_groups"):
+        raise TypeError(f"{owner}: expected an optimiser, not {type(optimizer).__name__}")
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{owner}: {name} has {len(values)} values for {count} groups")
+    return [checked(owner, name, x) for x in values]
+
+
 class ParamGroup(Mapping[str, Any]):
     """Parameters with their hyperparameters, read and set by name: `group["lr"] = 0.1`."""
 
     __module__ = "shapetape.optim"
     __eq__, __hash__ = object.__eq__, object.__hash__
+    # What a schedule has put in the place of the momentum, or of the first beta. Like `_lr`, it is a tensor,
+    # so that a new value needs no new capture.
+    _momentum: Tensor | None = None
 
     def __init__(self, owner: str, parameters: Sequence[Tensor], lr: float | Tensor, settings: Any) -> None:
         self._owner = owner
@@ -65,7 +81,11 @@ class ParamGroup(Mapping[str, Any]):
         if name == "params":
             return self._parameters
         depends_on(self, "_settings")
-        return self._lr.item() if name == "lr" else self._settings._asdict()[name]
+        if name == "lr":
+            return self._lr.item()
+        if self._momentum is not None and name in _MOMENTA:
+            return with_momentum(self._settings, self._momentum.item())._asdict()[name]
+        return self._settings._asdict()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
@@ -74,6 +94,7 @@ class ParamGroup(Mapping[str, Any]):
         else:
             depends_on(self, "_settings")
             self._settings = changed(self._owner, self._settings, {name: value})
+            self._momentum = None if name in _MOMENTA else self._momentum
             self._make_state()
 
     def __iter__(self) -> Iterator[str]:
@@ -85,6 +106,10 @@ class ParamGroup(Mapping[str, Any]):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={self[name]}" for name in self if name != "params")
         return f"<{len(self._parameters)} parameters: {shown}>"
+
+    @property
+    def _momentum_id(self) -> int | None:
+        return None if self._momentum is None else self._momentum._id
 
     def _make_state(self) -> None:
         """Moments that exist before a step is captured spare it a second capture."""

@@ -7,13 +7,15 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from shapetape._core.context import depends_on
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.counting import Counter
+from shapetape._tensor.operands import one_of
 from shapetape.optim._optimizer import Optimizer
-from shapetape.optim._settings import checked
+from shapetape.optim._plateau import ReduceLROnPlateau
+from shapetape.optim._settings import checked, for_each_group
 
 __all__ = [
     "CosineAnnealingLR",
@@ -22,6 +24,8 @@ __all__ = [
     "LambdaLR",
     "LinearLR",
     "MultiStepLR",
+    "OneCycleLR",
+    "ReduceLROnPlateau",
     "SequentialLR",
     "StepLR",
 ]
@@ -177,6 +181,91 @@ class MultiStepLR(LRScheduler):
         return base_lr * self.gamma ** bisect.bisect_right(self.milestones, step)
 
 
+class OneCycleLR(LRScheduler):
+    """Rises from `max_lr / div_factor` to `max_lr`, and falls to the first rate over `final_div_factor`.
+
+    The rise takes `pct_start` of the steps. With `three_phase`, a fall as long to the first rate follows it.
+    With `cycle_momentum`, the momentum or first beta moves the other way, between `max_momentum` and
+    `base_momentum`. Give `total_steps`, or `epochs` and `steps_per_epoch`.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: Literal["cos", "linear"] = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+    ) -> None:
+        name = "OneCycleLR"
+        if total_steps is None:
+            if epochs is None or steps_per_epoch is None:
+                raise ValueError(f"{name}: give total_steps, or epochs and steps_per_epoch")
+            total_steps = self._steps("epochs", epochs) * self._steps("steps_per_epoch", steps_per_epoch)
+        self.total_steps, self.cycle_momentum = self._steps("total_steps", total_steps), cycle_momentum
+        self.anneal_strategy = one_of(name, anneal_strategy, "anneal_strategy", ("cos", "linear"))
+        if not (0 <= pct_start <= (0.5 if three_phase else 1) and div_factor > 0 and final_div_factor > 0):
+            raise ValueError(
+                f"{name}: the phases must fit in the steps, and the two factors must be positive"
+            )
+        rise, first, last = pct_start * total_steps - 1, 1 / div_factor, 1 / div_factor / final_div_factor
+        # At each turn: the step, the share of the highest rate, and how far the momentum is above its lowest.
+        middle = [(2 * rise, first, 1.0)] if three_phase else []
+        self._turns = [(0.0, first, 1.0), (rise, 1.0, 0.0), *middle, (total_steps - 1.0, last, 1.0)]
+        peaks = for_each_group(name, optimizer, "max_lr", max_lr)
+        self._lowest = for_each_group(name, optimizer, "base_momentum", base_momentum)
+        self._highest = for_each_group(name, optimizer, "max_momentum", max_momentum)
+        if cycle_momentum and not all(
+            0 <= low <= high < 1 and high for low, high in zip(self._lowest, self._highest)
+        ):
+            raise ValueError(f"{name}: needs 0 <= base_momentum <= max_momentum < 1, and some momentum")
+        for group, peak, highest in zip(optimizer.param_groups, peaks, self._highest):
+            group["lr"] = peak
+            if cycle_momentum:
+                setting = "betas" if "betas" in group else "momentum"
+                group[setting] = (highest, group["betas"][1]) if setting == "betas" else highest
+                group._momentum = tensor(highest, "float64", group._lr.device)
+        super().__init__(optimizer)
+
+    def lr_at(self, step: int, base_lr: float) -> float:
+        return base_lr * self._between_turns(step)[0]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict()`, with the rates and momenta that its count gives."""
+        super().load_state_dict(state_dict)
+        self._set_rates()
+
+    def _set_rates(self) -> None:
+        super()._set_rates()
+        for number, group in enumerate(self.optimizer.param_groups):
+            if self.cycle_momentum and group._momentum is not None:
+                momentum = functools.partial(self._momentum_at, number)
+                group._momentum.copy_(self._counter.mapped(momentum, group._momentum.device))
+
+    def _momentum_at(self, group: int, step: int) -> float:
+        return (
+            self._lowest[group] + (self._highest[group] - self._lowest[group]) * self._between_turns(step)[1]
+        )
+
+    def _between_turns(self, step: int) -> list[float]:
+        if step > self.total_steps:
+            raise ValueError(f"OneCycleLR: step {step} is past the end of its {self.total_steps} steps")
+        for (start, *before), (end, *after) in itertools.pairwise(self._turns):
+            if step <= end:
+                done = (step - start) / (end - start) if end > start else 1.0
+                done = (1 - math.cos(math.pi * done)) / 2 if self.anneal_strategy == "cos" else done
+                return [a + (b - a) * done for a, b in zip(before, after)]
+        return list(self._turns[-1][1:])
+
+
 class SequentialLR(LRScheduler):
     """One schedule after another. At each of the `milestones` the next starts from its own step 0."""
 
@@ -184,6 +273,8 @@ class SequentialLR(LRScheduler):
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
     ) -> None:
         self.schedulers = list(schedulers)
+        if any(getattr(schedule, "cycle_momentum", False) for schedule in self.schedulers):
+            raise ValueError("SequentialLR: only rates can be chained; give OneCycleLR cycle_momentum=False")
         self._starts = [0, *(self._steps("a milestone", step) for step in milestones)]
         if len(self._starts) != len(self.schedulers) or any(
             a >= b for a, b in itertools.pairwise(self._starts)

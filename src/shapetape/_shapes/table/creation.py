@@ -1,6 +1,6 @@
 """Rows for functions that make tensors."""
 
-from shapetape._shapes import rules
+from shapetape._shapes import rules, searching
 from shapetape._shapes.table.rows import function, method
 
 function("st.zeros st.ones st.rand st.randn", lambda op, sizes: rules.checked_sizes(op, sizes), kind="real")
@@ -17,3 +17,8 @@ function(
 )
 function("st.linspace st.logspace", lambda op, steps: rules.checked_sizes(op, (steps,)), kind="real")
 function("st.eye", lambda op, n, m=None: rules.checked_sizes(op, (n, n if m is None else m)), kind="real")
+
+function("st.rand_like st.randn_like", kind="real", tape="none")
+function("st.bernoulli", kind="real")
+function("st.multinomial", searching.multinomial, kind="integer")
+function("st.meshgrid", searching.meshgrid, kind="promote")

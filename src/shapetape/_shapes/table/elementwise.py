@@ -62,3 +62,5 @@ method(
     "asinh_ acosh_ atanh_ sigmoid_ relu_",
     untaped=True,
 )
+function("st.isclose", lambda op, a, b: rules.broadcast(op, a, b), kind="boolean")
+function("st.allclose", lambda op, a, b: rules.broadcast(op, a, b))

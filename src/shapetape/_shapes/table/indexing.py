@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from shapetape._shapes import rules
+from shapetape._shapes import rules, searching
 from shapetape._shapes.axes import Axis
 from shapetape._shapes.errors import Undecided
 from shapetape._shapes.sizes import Many, Shape
-from shapetape._shapes.table.rows import Operand, method, of_kind
+from shapetape._shapes.table.rows import Operand, function, method, of_kind
 
 
 def _index_shape(indices: Any) -> Shape:
@@ -61,3 +61,4 @@ method(
 )
 method("take_along_axis", lambda self, indices, axis: rules.take_along_axis(self, indices, axis))
 method("one_hot", lambda self, num_classes: rules.one_hot(self, num_classes), kind="real")
+function("st.searchsorted", searching.searchsorted, kind="integer")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapetape._shapes import layers, rules
+from shapetape._shapes import layers, reshaping, rules
 from shapetape._shapes.algebra import UNKNOWN, Extent
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sizes import Shape
@@ -59,6 +59,18 @@ function(
     ),
     kind="real",
 )
+function("nn.linear", lambda input, weight, bias=None: layers.linear(input, weight, bias), kind="promote")
+function("nn.dropout")
+function(
+    "nn.layer_norm",
+    lambda input, normalized_shape, weight=None, bias=None: layers.layer_norm(
+        input, normalized_shape, weight, bias
+    ),
+)
+function("nn.normalize", lambda op, input, axis=1: rules.along(op, input, axis))
+function("nn.gumbel_softmax", lambda op, logits, axis=-1: rules.along(op, logits, axis))
+function("nn.cosine_similarity", lambda x1, x2, axis=1: layers.cosine_similarity(x1, x2, axis), kind="real")
+function("nn.pad_sequence", layers.pad_sequence, kind="promote")
 
 layer(
     "nn.Linear",
@@ -86,6 +98,7 @@ layer("nn.Dropout2d", lambda op: lambda x: layers.feature_maps(op, x))
 layer("nn.Softmax", lambda axis: lambda x: rules.along("softmax", x, axis))
 layer("nn.LogSoftmax", lambda axis: lambda x: rules.along("log_softmax", x, axis))
 layer("nn.Flatten", lambda start_axis=1, end_axis=-1: lambda x: rules.flatten(x, start_axis, end_axis))
+layer("nn.Unflatten", lambda axis, unflattened_size: lambda x: reshaping.unflatten(x, axis, unflattened_size))
 
 
 def _multihead(

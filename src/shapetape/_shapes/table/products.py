@@ -11,6 +11,8 @@ function("st.outer", lambda op, a, b: rules.tensordot_plan(a, b, 0, op).shape, k
 
 method("tril triu diag", lambda op, self: rules.matrix(op, self))
 method("diagonal", lambda self, offset=0: rules.diagonal(self, offset))
+method("diag_embed", lambda self, offset=0: rules.diag_embed(self, offset))
+method("T", lambda self: rules.matrix_transpose(self))
 method("diagonal_sum", lambda op, self: rules.matrix(op, self)[:-2], kind="number")
 method("inverse", lambda self: rules.inverse(self))
 method("matdiv", lambda self, other: rules.matdiv(self, other), kind="real")

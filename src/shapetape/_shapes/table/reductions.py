@@ -22,7 +22,7 @@ def _along_one(op: str, self: Shape, axis: Axis) -> Shape:
 method("sum prod", _reduced, kind="number")
 method("mean var std norm logsumexp", _reduced, kind="real")
 method("any all", _reduced, kind="boolean")
-method("max min", _extreme)
+method("max min median", _extreme)
 method("argmax argmin", _extreme, kind="integer")
 method(
     "stats",
@@ -30,7 +30,7 @@ method(
     kind="real",
 )
 method("softmax log_softmax", _along_one)
-method("cumsum", _along_one, kind="number")
+method("cumsum cumprod", _along_one, kind="number")
 method("argsort", lambda op, self, axis=-1: _along_one(op, self, axis), kind="integer")
 method("sort", lambda op, self, axis=-1: (_along_one(op, self, axis),) * 2, kind=("first", "integer"))
 method("topk", lambda self, k, axis=-1: (rules.topk(self, k, axis),) * 2, kind=("first", "integer"))

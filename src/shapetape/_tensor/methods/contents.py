@@ -22,6 +22,21 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 _DTYPE_NAME = re.compile(r"b?float|u?int|bool|complex|double|half|[fiu]\d")
+# These would call our method of the same name, whose arguments and defaults are not NumPy's.
+_CALLING_METHODS = (
+    np.sum,
+    np.prod,
+    np.mean,
+    np.std,
+    np.var,
+    np.max,
+    np.min,
+    np.amax,
+    np.amin,
+    np.any,
+    np.all,
+)
+_CALLING_METHODS += (np.cumprod, np.moveaxis)
 
 
 class ContentMethods(Value):
@@ -72,6 +87,14 @@ class ContentMethods(Value):
         if self.device != CPU:
             raise DeviceError(f"the tensor is on {self.device}; copy it to the host with .numpy()")
         return np.array(self.data, dtype=dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.size:
+            args = (np.broadcast_to(0, self._axes.plain), *args[1:])
+        elif function in _CALLING_METHODS:
+            args = [np.asarray(x) if isinstance(x, Value) else x for x in args]
+            kwargs = {name: np.asarray(x) if isinstance(x, Value) else x for name, x in kwargs.items()}
+        return function.__wrapped__(*args, **kwargs)
 
     def to(self, target: DTypeLike) -> Any:
         """The tensor on another device, or in another dtype. Gradients flow back through both.

@@ -9,7 +9,7 @@ from shapetape._core.dispatch import apply
 from shapetape._core.primitive import Primitive
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import is_real
-from shapetape._primitives import arithmetic, elementary, trigonometry
+from shapetape._primitives import arithmetic, elementary, gamma, trigonometry
 from shapetape._tensor.operands import real, real_number
 from shapetape._tensor.results import SameType, like, mapped
 
@@ -77,6 +77,14 @@ class ElementaryMethods(Value):
     def erf(self) -> Self:
         """The error function."""
         return on_reals(elementary.erf, self)
+
+    def lgamma(self) -> Self:
+        """The logarithm of the size of the gamma function, which is `log(n!)` at `n + 1`."""
+        return like(self, gamma.lgamma(real("lgamma", self)))
+
+    def digamma(self) -> Self:
+        """The derivative of `lgamma`."""
+        return like(self, gamma.polygamma(real("digamma", self), 0))
 
     def sin(self) -> Self:
         """The sine of an angle in radians."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from shapetape._core.contents import draw
+from shapetape._core.contents import as_constant, draw
+from shapetape._core.dispatch import holds_no_data
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._devices import parse_device
@@ -71,7 +72,8 @@ def randperm(rng: np.random.Generator, n: int, *, device: str | None = None) -> 
 def _beside(
     x: Value, sizes: Sequence[Any], value: float, dtype: DTypeLike | None, device: str | None
 ) -> Tensor:
-    return full(sizes, value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
+    filled = full(sizes, value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
+    return as_constant(filled) if holds_no_data(x) else filled
 
 
 def _integers(

@@ -46,7 +46,9 @@ class IdentityMethods(Value):
         return OwnedTape(self._tape) if isinstance(self._tape, GradientTape) else NoneTape()
 
     def trace(self) -> Any:
-        """A snapshot with the same id, on a new tape. Later edits of this tensor do not reach it.
+        """Start recording; the trace of a matrix is `diagonal_sum`.
+
+        This gives a snapshot with the same id, on a new tape. Later edits of this tensor do not reach it.
 
         >>> x = st.tensor([1.0, 2.0])
         >>> (x.trace() * 3).sum().backward()[x].data.tolist()

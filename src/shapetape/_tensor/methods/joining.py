@@ -17,6 +17,7 @@ from shapetape._shapes.sizes import Shape
 from shapetape._tensor.functional.creation import unpacked
 from shapetape._tensor.operands import tensor_argument, unify
 from shapetape._tensor.results import computed, named, reshaped
+from shapetape._tensor.spellings import respelling_keywords
 
 if TYPE_CHECKING:
     from shapetape._tensor.types.base import Tensor
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _PARTS_PER_STAGE = 8
 
 
+@respelling_keywords
 def concat(*tensors: Tensor | Sequence[Tensor], axis: Axis = 0) -> Tensor:
     """Tensors, given one by one or as a list, end to end along an axis that they have.
 
@@ -36,6 +38,7 @@ def concat(*tensors: Tensor | Sequence[Tensor], axis: Axis = 0) -> Tensor:
     return computed(layout.concat, axes, *unify("concat", parts), axis=position)
 
 
+@respelling_keywords
 def stack(*tensors: Tensor | Sequence[Tensor], axis: int = 0) -> Tensor:
     """Tensors of one shape, given one by one or as a list, side by side along a new axis.
 

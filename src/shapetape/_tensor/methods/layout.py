@@ -61,6 +61,11 @@ class LayoutMethods(Value):
         order[first], order[second] = second, first
         return computed(layout.permute, axes, self, axes=tuple(order))
 
+    @property
+    def T(self) -> Tensor:
+        """The transpose of a matrix. For any other rank, use `transpose` or `permute`."""
+        return computed(layout.permute, resolve(rules.matrix_transpose, self), self, axes=(1, 0))
+
     def transpose_groups(self, first: int, second: int, *, trailing: bool = False) -> Tensor:
         """Swap the `first` leading axes with the `second` that follow them, or two such groups at the end.
 

@@ -73,13 +73,25 @@ class MatrixMethods(Value):
         return _keeping("triu", self, arithmetic.ge, offset)
 
     def diag(self, offset: int = 0) -> Self:
-        """One diagonal, and zeros elsewhere. The shape stays; `diagonal` gives the elements alone."""
+        """Not PyTorch's `diag`, which is `diagonal` or `diag_embed`: zero all but one diagonal."""
         return _keeping("diag", self, arithmetic.eq, offset)
 
     def diagonal(self, offset: int = 0) -> Tensor:
         """The elements of one diagonal, along one axis."""
         axes = resolve(rules.diagonal, self, offset)
         return named(diagonal_of(self, int(offset), axes.rank - 1, axes.rank), axes)
+
+    def diag_embed(self, offset: int = 0) -> Tensor:
+        """Square matrices of zeros that have the last axis along one diagonal.
+
+        >>> st.tensor([1, 2]).diag_embed().tolist()
+        [[1, 0], [0, 2]]
+        """
+        axes = resolve(rules.diag_embed, self, offset)
+        *batch, size, _ = axes.plain
+        start = max(int(offset), -int(offset) * size) if self._axes.plain[-1] else 0
+        starts, steps = (*(0,) * len(batch), start), (*(1,) * len(batch), size + 1)
+        return reshaped(layout.unslice(self, shape=(*batch, size * size), starts=starts, steps=steps), axes)
 
     def diagonal_sum(self, offset: int = 0) -> Tensor:
         """The sum of one diagonal, which mathematics calls the trace."""

@@ -134,6 +134,11 @@ class ReductionMethods(Value):
         along = consult(rules.axis_index, "cumsum", self, axis)
         return computed(reductions.cumsum, self._axes, counted(self), axis=along)
 
+    def cumprod(self, axis: Axis) -> Tensor:
+        """The running product along an axis. Its gradient is right at zeros too."""
+        along = consult(rules.axis_index, "cumprod", self, axis)
+        return computed(reductions.cumprod, self._axes, counted(self), axis=along)
+
     def logsumexp(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         """`log(sum(exp(x)))`, without overflow."""
         wide = summable(real("logsumexp", self))

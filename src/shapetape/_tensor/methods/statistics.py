@@ -25,7 +25,7 @@ from shapetape._tensor.methods.reductions import (
     summable,
 )
 from shapetape._tensor.operands import real, real_number
-from shapetape._tensor.results import computed, like, unchanged
+from shapetape._tensor.results import computed, like, reshaped, unchanged
 
 if TYPE_CHECKING:
     from shapetape._tensor.types.base import Tensor
@@ -105,7 +105,9 @@ class StatisticsMethods(ReductionMethods):
         return in_precision_of(x, total if p in (0, 1) else _root(total, p))
 
     def normalize(self, min: float = 0.0, max: float = 1.0) -> Self:
-        """Rescale the whole tensor so that its elements span `min` to `max`. A constant becomes `min`.
+        """Not PyTorch's, which is `nn.normalize`: rescale the whole tensor to span `min` to `max`.
+
+        A constant becomes `min`.
 
         >>> st.tensor([1.0, 2.0, 5.0]).normalize().tolist()
         [0.0, 0.25, 1.0]
@@ -126,6 +128,23 @@ class StatisticsMethods(ReductionMethods):
         [[1.0, 2.0, 3.0], [1, 2, 0]]
         """
         return _ordered("sort", self, self._axes, axis, descending)
+
+    def median(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        """The middle element. Of two it is the lower, as in PyTorch; NumPy takes their mean.
+
+        >>> st.tensor([4.0, 1.0, 2.0, 9.0]).median().item()
+        2.0
+        """
+        axes = resolve(rules.reduce_filled, "median", self, axis, bool(keepdims))
+        over, number = consult(rules.axis_indices, "median", self, axis), count("median", self, axis)
+        kept = [position for position in range(self._axes.rank) if position not in over]
+        rows = layout.reshape(layout.permute_to(self, (*kept, *over)), shape=(math.prod(axes.plain), number))
+        order = sorting.argsort(rows, axis=1, count=number, descending=False)
+        middle, last = (
+            indexing.take_along(rows, layout.narrow(order, 1, position, 1), axis=1)
+            for position in ((number - 1) // 2, number - 1)
+        )
+        return reshaped(where(eq(last, last), middle, last), axes)  # NaN sorts last.
 
     def argsort(self, axis: Axis = -1, descending: bool = False) -> Tensor:
         """The positions that `sort` gives."""

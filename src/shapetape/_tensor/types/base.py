@@ -19,6 +19,7 @@ from shapetape._tensor.methods.products import ProductMethods
 from shapetape._tensor.methods.resizing import ResizingMethods
 from shapetape._tensor.methods.showing import ShowingMethods
 from shapetape._tensor.methods.spectra import SpectrumMethods
+from shapetape._tensor.spellings import teach_spellings
 
 
 class Tensor(
@@ -50,3 +51,4 @@ class Tensor(
 
 
 adopt_methods(Tensor, "shapetape", lambda base: True)
+teach_spellings(Tensor)
