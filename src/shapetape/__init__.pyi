@@ -106,11 +106,12 @@ class _Hessian(Generic[_Y]):
 __version__: str
 from shapetape import data as data
 from shapetape import distributed as distributed
+from shapetape import distributions as distributions
 from shapetape import interop as interop
 from shapetape import linalg as linalg
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'arange', 'atan2', 'checked', 'checkpoint', 'compile', 'concat', 'cond', 'data', 'default_dtype', 'devices', 'distributed', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'minimum', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'randint', 'randn', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'scan', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'while_loop', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'allclose', 'arange', 'atan2', 'bernoulli', 'checked', 'checkpoint', 'compile', 'concat', 'cond', 'data', 'default_dtype', 'devices', 'distributed', 'distributions', 'draw_tape', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'isclose', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'meshgrid', 'minimum', 'multinomial', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'scan', 'searchsorted', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'while_loop', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -157,6 +158,7 @@ from shapetape._tensor import Tensor3D as Tensor3D
 from shapetape._tensor import Tensor4D as Tensor4D
 from shapetape._tensor import TensorND as TensorND
 from shapetape._core import UniqueId as UniqueId
+from shapetape._tensor import allclose as allclose
 from shapetape._checking import checked as checked
 from shapetape._transforms import checkpoint as checkpoint
 from shapetape._compiler import compile as compile
@@ -202,6 +204,12 @@ if not SHAPETAPE_PLUGIN:
         """
     def atan2(y: Any, x: Any) -> UnrankedTensor:
         """The angle of the point (x, y), from -pi to pi."""
+    def bernoulli(rng: Any, probabilities: Any) -> UnrankedTensor:
+        """1 with each probability and otherwise 0, in their dtype.
+
+        >>> st.bernoulli(np.random.default_rng(0), st.tensor([0.0, 1.0])).tolist()
+        [0.0, 1.0]
+        """
     def concat(*tensors: Any, axis: Any = 0) -> UnrankedTensor:
         """Tensors, given one by one or as a list, end to end along an axis that they have.
 
@@ -257,6 +265,8 @@ if not SHAPETAPE_PLUGIN:
         >>> st.hessian(lambda x: (x * x).sum())(st.ones(2)).tolist()
         [[2.0, 0.0], [0.0, 2.0]]
         """
+    def isclose(a: Any, b: Any, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> UnrankedTensor:
+        """Where `a` is within `atol + rtol * abs(b)` of `b`. An infinity is close only to itself."""
     @overload
     def jacobian(function: Callable[..., _Loose], argnums: int | tuple[int, ...] = ..., *, forward: bool = ...) -> _Untyped: ...
     @overload
@@ -295,8 +305,39 @@ if not SHAPETAPE_PLUGIN:
         >>> st.maximum(st.tensor([1.0, 5.0]), 2).tolist()
         [2.0, 5.0]
         """
+    def meshgrid(*tensors: Any, indexing: Literal['ij', 'xy'] = 'ij') -> tuple[UnrankedTensor, ...]:
+        """Each vector, repeated along the axes of all the others. With "xy", the first two axes change places.
+
+        >>> [grid.tolist() for grid in st.meshgrid(st.arange(2), st.arange(3))]
+        [[[0, 0, 0], [1, 1, 1]], [[0, 1, 2], [0, 1, 2]]]
+        """
     def minimum(a: Any, b: Any) -> UnrankedTensor:
         """The smaller of each pair, or NaN if either is. A tie splits the gradient evenly."""
+    @overload
+    def multinomial(rng: Any, weights: _Loose, num_samples: int, replacement: bool = False) -> UnrankedTensor: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor1D[_Size0, _U, _J], num_samples: int, replacement: Literal[False] = False) -> Tensor1D[Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor1D[_Size0, _U, _J], num_samples: int, replacement: Literal[True]) -> Tensor1D[Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor2D[_Size0, _Size1, _U, _J], num_samples: int, replacement: Literal[False] = False) -> Tensor2D[_Size0, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor2D[_Size0, _Size1, _U, _J], num_samples: int, replacement: Literal[True]) -> Tensor2D[_Size0, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor3D[_Size0, _Size1, _Size2, _U, _J], num_samples: int, replacement: Literal[False] = False) -> Tensor3D[_Size0, _Size1, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor3D[_Size0, _Size1, _Size2, _U, _J], num_samples: int, replacement: Literal[True]) -> Tensor3D[_Size0, _Size1, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], num_samples: int, replacement: Literal[False] = False) -> Tensor4D[_Size0, _Size1, _Size2, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], num_samples: int, replacement: Literal[True]) -> Tensor4D[_Size0, _Size1, _Size2, Any, _U, _Integer]: ...
+    @overload
+    def multinomial(rng: Any, weights: Any, num_samples: int, replacement: bool) -> UnrankedTensor:
+        """Positions along the last axis, drawn in proportion to `weights`. Without `replacement` they differ.
+
+        >>> st.multinomial(np.random.default_rng(0), st.tensor([[0.0, 5.0, 0.0]]), 2, replacement=True).tolist()
+        [[1, 1]]
+        """
     @overload
     def ones(size0: _Given[_Size0], /, *, dtype: None = None, device: str | None = None) -> Tensor1D[_Size0, _NoneTape, _Real]: ...
     @overload
@@ -446,6 +487,8 @@ if not SHAPETAPE_PLUGIN:
     @overload
     def rand(rng: Any, *sizes: Any, dtype: Any = None, device: str | None = None) -> UnrankedTensor:
         """Numbers drawn uniformly from [0, 1). A seed gives the same ones on every device."""
+    def rand_like(rng: Any, x: Any, *, dtype: Any = None, device: str | None = None) -> UnrankedTensor:
+        """`rand` with the shape of `x`, and by default its dtype and device. It has no tape."""
     @overload
     def randint(rng: Any, low: int, high: int, size0: _Given[_Size0], /, *, dtype: None = None, device: str | None = None) -> Tensor1D[_Size0, _NoneTape, _Integer]: ...
     @overload
@@ -488,11 +531,56 @@ if not SHAPETAPE_PLUGIN:
     @overload
     def randn(rng: Any, *sizes: Any, dtype: Any = None, device: str | None = None) -> UnrankedTensor:
         """Numbers drawn from the standard normal distribution."""
+    def randn_like(rng: Any, x: Any, *, dtype: Any = None, device: str | None = None) -> UnrankedTensor:
+        """`randn` with the shape of `x`, and by default its dtype and device. It has no tape."""
     @overload
     def randperm(rng: Any, n: int, *, device: str | None = None) -> Tensor1D[Any, _NoneTape, _Integer]: ...
     @overload
     def randperm(rng: Any, n: int, *, device: str | None = None) -> Tensor1D[Any, Any, _Integer]:
         """The integers below `n`, in a random order."""
+    @overload
+    def searchsorted(sorted_sequence: _Loose, values: Any, *, right: bool = False, side: Literal['left', 'right'] | None = None) -> UnrankedTensor: ...
+    @overload
+    def searchsorted(sorted_sequence: Any, values: _Loose, *, right: bool = False, side: Literal['left', 'right'] | None = None) -> UnrankedTensor: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor0D[_NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor0D[_U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor0D[Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor0D[Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor1D[_Size1, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor1D[_Size1, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor1D[_Size1, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor1D[_Size1, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor2D[_Size1, _Size2, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor2D[_Size1, _Size2, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor2D[_Size1, _Size2, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor2D[_Size1, _Size2, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor3D[_Size1, _Size2, _Size3, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor3D[_Size1, _Size2, _Size3, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor3D[_Size1, _Size2, _Size3, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor3D[_Size1, _Size2, _Size3, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor4D[_Size1, _Size2, _Size3, _Size4, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor4D[_Size1, _Size2, _Size3, _Size4, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor1D[_Size0, _U, _J], values: Tensor4D[_Size1, _Size2, _Size3, _Size4, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor4D[_Size1, _Size2, _Size3, _Size4, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor2D[_Size0, _Size1, _U, _J], values: Tensor2D[_Size0, _Size3, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor2D[_Size0, _Size3, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor2D[_Size0, _Size1, _U, _J], values: Tensor2D[_Size0, _Size3, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor2D[_Size0, _Size3, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor3D[_Size0, _Size1, _Size2, _U, _J], values: Tensor3D[_Size0, _Size1, _Size5, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor3D[_Size0, _Size1, _Size5, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor3D[_Size0, _Size1, _Size2, _U, _J], values: Tensor3D[_Size0, _Size1, _Size5, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor3D[_Size0, _Size1, _Size5, Any, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], values: Tensor4D[_Size0, _Size1, _Size2, _Size7, _NoneTape, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor4D[_Size0, _Size1, _Size2, _Size7, _U, _Integer]: ...
+    @overload
+    def searchsorted(sorted_sequence: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J], values: Tensor4D[_Size0, _Size1, _Size2, _Size7, Any, Any], *, right: bool = False, side: Literal['left', 'right'] | None = None) -> Tensor4D[_Size0, _Size1, _Size2, _Size7, Any, _Integer]:
+        """Where each value would go to keep the rising last axis sorted: before its equals, or after if `right`.
+
+        A vector serves values of any shape. Otherwise each row serves the matching row of `values`.
+
+        >>> st.searchsorted(st.tensor([1, 3, 5]), st.tensor([3, 6])).tolist()
+        [1, 3]
+        """
     @overload
     def solve(a: _Loose, b: Any) -> UnrankedTensor: ...
     @overload
@@ -720,6 +808,7 @@ if not SHAPETAPE_PLUGIN:
 else:
     from shapetape._tensor import arange as arange
     from shapetape._tensor import atan2 as atan2
+    from shapetape._tensor import bernoulli as bernoulli
     from shapetape._tensor import concat as concat
     from shapetape._tensor import einsum as einsum
     from shapetape._tensor import eye as eye
@@ -727,18 +816,24 @@ else:
     from shapetape._tensor import full_like as full_like
     from shapetape._transforms import grad as grad
     from shapetape._transforms import hessian as hessian
+    from shapetape._tensor import isclose as isclose
     from shapetape._transforms import jacobian as jacobian
     from shapetape._tensor import linspace as linspace
     from shapetape._tensor import logspace as logspace
     from shapetape._tensor import maximum as maximum
+    from shapetape._tensor import meshgrid as meshgrid
     from shapetape._tensor import minimum as minimum
+    from shapetape._tensor import multinomial as multinomial
     from shapetape._tensor import ones as ones
     from shapetape._tensor import ones_like as ones_like
     from shapetape._tensor import outer as outer
     from shapetape._tensor import rand as rand
+    from shapetape._tensor import rand_like as rand_like
     from shapetape._tensor import randint as randint
     from shapetape._tensor import randn as randn
+    from shapetape._tensor import randn_like as randn_like
     from shapetape._tensor import randperm as randperm
+    from shapetape._tensor import searchsorted as searchsorted
     from shapetape._tensor import solve as solve
     from shapetape._tensor import stack as stack
     from shapetape._tensor import tensor as tensor

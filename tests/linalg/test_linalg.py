@@ -105,7 +105,7 @@ BAD = exactly([[[2, 0], [0, 2]], [[1, 2], [2, 1]]])
         (lambda a: linalg.eigh(a / 0), "NaN or infinite"),
         (lambda a: linalg.svd(a / 0), "NaN or infinite"),
         (lambda a: linalg.solve_triangular(a - 1, a, upper=True), r"at \[1\] of the batch is singular"),
-        (st.grad(lambda a: linalg.slogdet(a * 0).logabsdet.sum()), "slogdet: the matrix is singular"),
+        (st.grad(lambda a: linalg.slogdet(a * 0).logabsdet.sum()), "slogdet: the matrix.* is singular"),
     ],
 )
 def test_a_bad_matrix_gets_an_error_that_says_so(run, function, words):

@@ -16,7 +16,7 @@ LOG_TWO_PI = math.log(2 * math.pi)
 class Normal(Distribution[Parameters]):
     """The bell curve about `loc`, whose standard deviation is `scale`.
 
-    >>> round(Normal(st.zeros(2), 1.0).log_prob(st.ones(2)).sum().item(), 4)
+    >>> round(st.distributions.Normal(st.zeros(2), 1.0).log_prob(st.ones(2)).sum().item(), 4)
     -2.8379
     """
 

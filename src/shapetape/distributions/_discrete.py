@@ -91,11 +91,12 @@ class Bernoulli(Distribution[Parameters]):
 
 
 class Categorical(Distribution[Parameters]):
-    """A position along the last axis of `probs`, which need not add up to 1, or of `logits`. Give one of them.
+    """A position along the last axis of `probs`, which need not add up to 1, or of `logits`. Give one.
 
     A logit of minus infinity rules its class out.
 
-    >>> Categorical(st.tensor([[0.0, 2.0], [3.0, 0.0]])).sample(np.random.default_rng(0)).tolist()
+    >>> classes = st.distributions.Categorical(st.tensor([[0.0, 2.0], [3.0, 0.0]]))
+    >>> classes.sample(np.random.default_rng(0)).tolist()
     [1, 0]
     """
 

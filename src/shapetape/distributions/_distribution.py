@@ -68,7 +68,7 @@ class Distribution(Generic[Parameters]):
         return drawn
 
     def log_prob(self, value: Tensor) -> UnrankedTensor:
-        """The logarithm of the density, or of the probability, of each value. It broadcasts with the batch."""
+        """The logarithm of the density, or probability, of each value. It broadcasts with the batch."""
         op = "log_prob"
         axes = resolve(
             rules.log_prob, self._shape, tensor_argument(op, value), self._own_axes, self._event_axes
@@ -139,7 +139,8 @@ class Distribution(Generic[Parameters]):
 def kl_divergence(p: Distribution, q: Distribution) -> UnrankedTensor:
     """The mean of `p.log_prob(x) - q.log_prob(x)` over draws from `p`, exactly, for two of one family.
 
-    >>> kl_divergence(st.distributions.Normal(st.ones(2), 1.0), st.distributions.Normal(0.0, 1.0)).tolist()
+    >>> from shapetape.distributions import Normal, kl_divergence
+    >>> kl_divergence(Normal(st.ones(2), 1.0), Normal(0.0, 1.0)).tolist()
     [0.5, 0.5]
     """
     op = "kl_divergence"

@@ -57,8 +57,8 @@ def _slope(alpha: Any, log_x: Any) -> Any:
     def constant(array: np.ndarray) -> Any:
         return as_constant(tensor(array, FLOAT64, alpha.device))
 
-    # The series of the incomplete gamma function, term by term. The product is a running sum.
-    shifted = alpha + constant(np.arange(_TERMS))
+    # The series of the incomplete gamma function, term by term. A triangle of ones makes running sums.
+    shifted = alpha + constant(np.arange(_TERMS)[None])
     terms = (x.clamp(max=_SERIES_BELOW) / shifted).cumprod(-1)
     harmonic = (1 / shifted) @ constant(np.triu(np.ones((_TERMS, _TERMS))))
     series = (terms.pad((1, -1), value=1.0) / shifted * (harmonic - excess)).sum(-1)
@@ -69,7 +69,7 @@ def _slope(alpha: Any, log_x: Any) -> Any:
     linear = 2 * gap + _DECAY
     below = 4 * _DECAY / ((linear.square() + 8 * _DECAY * alpha).sqrt() - linear)
     reach = where(x < _SERIES_BELOW, 0, where(excess > 0, above, -below)).detach()
-    u = reach * constant((_NODES + 1) / 2)
+    u = reach * constant((_NODES[None] + 1) / 2)
     integral = (reach * (excess + u) * (alpha * u - x * u.expm1()).exp()) @ constant(_WEIGHTS / 2)
     return where(x[..., 0] < _SERIES_BELOW, series, integral)
 

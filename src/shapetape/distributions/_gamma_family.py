@@ -59,7 +59,7 @@ class Gamma(Distribution[Parameters]):
 
 
 class Beta(Distribution[Parameters]):
-    """Numbers in `(0, 1)`, with a density in proportion to `x ** (concentration1 - 1)`, and so for `1 - x`."""
+    """Numbers between 0 and 1. `concentration1` draws them towards 1, and `concentration0` towards 0."""
 
     concentration1: Parameters
     concentration0: Parameters
@@ -94,7 +94,8 @@ class Beta(Distribution[Parameters]):
 
     def _mean_log_kernel(self, of: Any) -> Any:
         """The mean over this distribution of the unnormalised log density `of` another."""
-        total = sum(self._pair()).digamma()
+        a, b = self._pair()
+        total = (a + b).digamma()
         return sum((theirs - 1) * (own.digamma() - total) for own, theirs in zip(self._pair(), of._pair()))
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
@@ -116,7 +117,7 @@ class Beta(Distribution[Parameters]):
 class Dirichlet(Distribution[Parameters]):
     """Positive shares along the last axis that add up to 1, each with its own `concentration`.
 
-    >>> round(Dirichlet(st.ones(3)).sample(np.random.default_rng(0)).sum().item(), 5)
+    >>> round(st.distributions.Dirichlet(st.ones(3)).sample(np.random.default_rng(0)).sum().item(), 5)
     1.0
     """
 
@@ -172,6 +173,6 @@ def _are_positive(*parameters: Any) -> Any:
 
 
 def _inside(drawn: Any, like: Any, end: float) -> Any:
-    """A draw in the dtype of `like`, kept from rounding to 0 or to `end`, where its density may be infinite."""
+    """A draw in the dtype of `like`, kept from rounding to 0 or `end`, where the density degenerates."""
     limits = np.finfo(like.dtype)
     return converted(drawn, like.dtype).clamp(float(limits.tiny), end * (1 - float(limits.epsneg)))

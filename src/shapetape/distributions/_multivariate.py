@@ -27,7 +27,7 @@ class MultivariateNormal(Distribution[Parameters]):
 
     A covariance or precision that is not positive definite raises `LinAlgError`.
 
-    >>> normal = MultivariateNormal(st.zeros(2), 4 * st.eye(2))
+    >>> normal = st.distributions.MultivariateNormal(st.zeros(2), 4 * st.eye(2))
     >>> normal.log_prob(st.ones(5, 2)).shape, normal.scale_tril.tolist()
     ((5,), [[2.0, 0.0], [0.0, 2.0]])
     """

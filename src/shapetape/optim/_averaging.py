@@ -34,8 +34,6 @@ class AveragedModel(Module, Generic[_Model]):
     1.0
     """
 
-    __module__ = "shapetape.optim"
-
     module: _Model
     n_averaged: Index0D
 

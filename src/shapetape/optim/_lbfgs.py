@@ -41,8 +41,6 @@ class LBFGS:
     [1.0, 2.0]
     """
 
-    __module__ = "shapetape.optim"
-
     def __init__(
         self,
         params: Parameters,
