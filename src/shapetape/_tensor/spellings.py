@@ -170,9 +170,9 @@ def respelling_keywords(function: _Function) -> _Function:
 
 def teach_spellings(tensor: type) -> None:
     """Give the class of tensors its errors for foreign names and keywords."""
-    for family in tensor.__mro__[:-1]:
-        for name, member in list(vars(family).items()):
-            if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(family, name, respelling_keywords(member))
+    for name, method in inspect.getmembers(tensor, inspect.isfunction):
+        # Not the edits, which look at their caller's frame.
+        if not name.startswith("_") and not name.endswith("_"):
+            setattr(tensor, name, respelling_keywords(method))
     for name in ATTRIBUTES:
         setattr(tensor, name, Misspelling(name))
