@@ -8,7 +8,8 @@ import pytest
 from shapetape._shapes.algebra import UNKNOWN, Symbol, from_atom, substitute
 from shapetape._shapes.binding import Demand, check, solve
 from shapetape._shapes.errors import ShapeError, Undecided
-from shapetape._shapes.sizes import divides, equal, less, restores
+from shapetape._shapes.sampling import restores
+from shapetape._shapes.sizes import divides, equal, less
 
 SYMBOLS = [Symbol(name, name) for name in "ABC"]
 A, B, C = map(from_atom, SYMBOLS)

@@ -1,9 +1,13 @@
 """The rules on integers, the same rules on symbols, and real results agree on random chains of operations."""
 
+from collections import Counter
+
 import pytest
 
-from tests.support.chains import NAMED_SIZES, generate
+from tests.support.chains import NAMED_SIZES, SETTINGS, generate
 from tests.support.checkers import reports
+
+SPELLINGS = (str, str.lower, "{}_".format)
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +24,7 @@ def verdicts(checked):
 
 
 def test_on_literal_sizes_mypy_gives_the_real_shape_or_the_real_error(verdicts):
-    literal = [verdict for verdict in verdicts if not verdict[0].is_named]
+    literal = [verdict for verdict in verdicts if verdict[0].style == "literal"]
     for step, error, revealed in literal:
         assert error == step.error, step
         assert error or revealed == str(step.shape), step
@@ -28,21 +32,33 @@ def test_on_literal_sizes_mypy_gives_the_real_shape_or_the_real_error(verdicts):
 
 
 def test_on_symbols_every_known_size_is_the_real_one(verdicts):
-    known = 0
+    values = {spell(name): size for name, size in (NAMED_SIZES | SETTINGS).items() for spell in SPELLINGS}
+    known = Counter()
     for step, error, revealed in verdicts:
-        if step.is_named and not (error or step.error) and revealed != "unknown":
-            sizes = eval(revealed.replace("?", "None"), dict(NAMED_SIZES))
+        # A symbolic slice is taken to leave something.
+        if (
+            step.style != "literal"
+            and not (error or step.error)
+            and revealed != "unknown"
+            and all(step.shape)
+        ):
+            sizes = eval(revealed.replace("?", "None"), values)
             assert all(size in (None, real) for size, real in zip(sizes, step.shape, strict=True)), (
                 step,
                 revealed,
             )
-            known += None not in sizes
-    assert known > 150
+            known[step.style] += None not in sizes
+    assert min(known["named"], known["generic"], known["plain"]) > 150
+
+
+def test_on_plain_ints_what_runs_is_refused_only_for_scattering_an_axis(verdicts):
+    errors = [(step, error) for step, error, _ in verdicts if step.style == "plain" and error]
+    assert [found for found in errors if "reordered" not in found[1]] == []
 
 
 def test_on_symbols_what_runs_is_refused_only_for_holding_at_these_sizes_alone(verdicts):
     for step, error, _ in verdicts:
-        if step.is_named and error and not step.error:
+        if step.style in ("named", "generic") and error and not step.error:
             assert any(words in error for words in ("differ", "does not have size 1", "reordered")), (
                 step,
                 error,

@@ -76,14 +76,18 @@ def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):
         (warm / name).write_text(strict + (checked[1] / name).read_text())
     (warm / "lossy.py").write_text(
         f"{strict}import shapetape as st\n"
-        "def f(n: int) -> None:\n"
-        "    x = st.zeros(n, 3)\n"
+        "from typing import Any\n"
+        "def f(n: int, text: str, layer: Any, scale: float) -> None:\n"
+        "    x = st.zeros(text.count('a'), 3)\n"
         "    (x + x).sum(axis=1)\n"
-        "    st.nn.Linear(3, n)\n"
+        "    st.nn.Linear(3, text.count('b'))\n"
+        "    y = st.nn.Linear(3, n)(st.zeros(n, 3)) * scale\n"
+        "    layer(y).sum()\n"
     )
     assert reports(run("mypy", ".", cwd=warm)) == {
-        ("lossy", 4): ["error: zeros: the result has an unknown size: (?, 3)  [unknown-size]"],
-        ("lossy", 6): ["error: Linear: out_features is an unknown size  [unknown-size]"],
+        ("lossy", 5): ["error: zeros: the result has an unknown size: (?, 3)  [unknown-size]"],
+        ("lossy", 7): ["error: Linear: out_features is an unknown size  [unknown-size]"],
+        ("lossy", 9): ["error: layer: the result has an unknown rank  [unknown-size]"],
     }
 
 

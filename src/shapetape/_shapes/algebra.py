@@ -5,10 +5,12 @@ A result is always canonical, and a plain `int` if it is constant. Asking one fo
 `size < 3`, `range(size)`) raises `Undecided`, which the plugin turns into an unknown result.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from shapetape._shapes.errors import Undecided
@@ -16,15 +18,24 @@ from shapetape._shapes.errors import Undecided
 # An `int`, a `Dim`, a `Polynomial` or `UNKNOWN`. Ints in give ints out, which no union can say.
 Extent: TypeAlias = Any
 
+# A size that takes more atoms to write is given up. `n + (n + 1) // 2`, repeated, doubles each time.
+_MOST_ATOMS = 48
+
 
 @dataclass(frozen=True)
 class Symbol:
-    """A named axis or a generic size. `key` is its identity; `origin` is what the plugin made it from."""
+    """A named axis or a generic size. `key` is its identity; `origin` is what the plugin made it from.
+
+    A `loose` symbol is a plain `int` of the program, which may happen to equal any other size. A `starred`
+    one stands for any number of axes, as `*Lead` does.
+    """
 
     key: str
     label: str = field(compare=False)
     generic: bool = field(default=False, compare=False)
     origin: object = field(default=None, compare=False)
+    loose: bool = field(default=False, compare=False)
+    starred: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Quotient:
     numerator: Extent
     denominator: Extent
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"~({_key(self.numerator)})/({_key(self.denominator)})"
 
@@ -100,7 +111,7 @@ class Polynomial(Symbolic):
     """A sum of products of atoms, at least one of them not constant. `==` compares the spelling."""
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], [a.key for a in term[0]])))
+        self.terms = dict(terms if len(terms) == 1 else sorted(terms.items(), key=_spelling_order))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
@@ -111,13 +122,16 @@ class Polynomial(Symbolic):
     def __add__(self, other: Extent) -> Extent:
         if other is UNKNOWN:
             return UNKNOWN
-        total = Counter(self.terms)
-        total.update(terms_of(other))
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) + coefficient
         return from_terms(total)
 
     def __mul__(self, other: Extent) -> Extent:
         if other is UNKNOWN:
             return UNKNOWN
+        if isinstance(other, int):
+            return from_terms({monomial: factor * other for monomial, factor in self.terms.items()})
         total: Counter[Monomial] = Counter()
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -193,6 +207,26 @@ def atoms_in(size: Extent) -> Iterator[Atom]:
                 elif isinstance(atom, Extremum):
                     yield from atoms_in(atom.left)
                     yield from atoms_in(atom.right)
+
+
+def symbols_in(*sizes: Extent) -> list[Symbol]:
+    """The symbols of the sizes, each once."""
+    return list(dict.fromkeys(atom for size in sizes for atom in atoms_in(size) if isinstance(atom, Symbol)))
+
+
+def bounded(size: Extent) -> Extent:
+    """`size`, or `UNKNOWN` if it has grown too long to be worth following."""
+    return UNKNOWN if any(itertools.islice(atoms_in(size), _MOST_ATOMS, None)) else size
+
+
+def undivided(size: Extent) -> Extent:
+    """`size` with `H * (D // H)` as `D`, which it is if the division leaves no remainder."""
+    for atom in atoms_in(size):
+        if isinstance(atom, Quotient):
+            rest = exact_quotient(size, from_atom(atom) * atom.denominator)
+            if rest is not None:
+                return undivided(rest * atom.numerator)
+    return size
 
 
 def substitute(size: Extent, values: Mapping[Symbol, Extent]) -> Extent:
@@ -290,6 +324,10 @@ def _floor_divide(numerator: Extent, denominator: Extent) -> Extent:
     common = math.gcd(denominator, *(c for m, c in rest.terms.items() if m))
     reduced = from_terms({m: c // common for m, c in rest.terms.items()})
     return whole + from_atom(Quotient(reduced, denominator // common))
+
+
+def _spelling_order(term: tuple[Monomial, int]) -> tuple[bool, list[str]]:
+    return not term[0], [atom.key for atom in term[0]]
 
 
 def _without(monomial: Monomial, divisor: Monomial) -> Monomial | None:

@@ -3,7 +3,7 @@
 from shapetape._shapes.algebra import Extent
 from shapetape._shapes.broadcasting import broadcast_into
 from shapetape._shapes.errors import ShapeError
-from shapetape._shapes.sizes import Shape, checked_size, differ, divides, is_one, merge
+from shapetape._shapes.sizes import Shape, checked_size, differ, divides, equal, is_one, merge
 from shapetape._shapes.wording import format_shape, format_size, mismatch, versus
 
 
@@ -27,7 +27,7 @@ def attention(q: Shape, k: Shape, v: Shape, mask: Shape | None = None) -> Shape:
             if divides(b, a) is False:
                 problem = f"{format_size(a)} query heads do not split among {format_size(b)} key heads"
                 raise ShapeError(f"attention: {problem}: {operands}")
-        elif differ(a, b) and not is_one(b):
+        elif equal(a, b) is False and not is_one(b):
             raise mismatch(f"attention: q and k differ at axis {position} {versus(a, b)}: {operands}", a, b)
         elif not is_one(b):
             leading[position] = merge(a, b)

@@ -65,6 +65,7 @@ def check(op: str, demand: Demand, values: dict[Symbol, Extent]) -> None:
             if not demand.is_size:
                 problem += f": axis {position} differs"
             bound = [a for a in dict.fromkeys(atoms_in(declared)) if isinstance(a, Symbol) and a in values]
+            bound = [a for a in bound if a.label != format_size(values[a])]
             if bound:
                 problem += ", with " + ", ".join(f"{a.label} = {format_size(values[a])}" for a in bound)
             raise mismatch(problem, wanted, actual)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.axes import Axis, axis_indices
 from shapetape._shapes.errors import ShapeError
-from shapetape._shapes.sizes import Shape, checked_sizes, differ, is_one, merge
+from shapetape._shapes.sizes import Shape, checked_sizes, differ, equal, is_loose, is_one, merge
 from shapetape._shapes.wording import format_shape, mismatch, versus
 
 
@@ -32,7 +32,7 @@ def outer_broadcast(op: str, shapes: tuple[Shape, ...], operands: str, trailing:
         sizes = [shape[position] for shape in shapes if len(shape) >= -position]
         size, *others = [size for size in sizes if not is_one(size)] or [1]
         for other in others:
-            if differ(size, other):
+            if equal(size, other) is False:
                 problem = f"sizes differ at axis {position - trailing} {versus(size, other)}"
                 raise mismatch(f"{op}: {problem}: {operands}", size, other)
             size = merge(size, other)
@@ -77,7 +77,8 @@ def broadcast_to(shape: Shape, sizes: Iterable[object], axis: Axis = None) -> Sh
 
 
 def _stretches(size: object, result: object) -> bool:
-    return is_one(size) and result is not UNKNOWN and not (isinstance(result, int) and result == 1)
+    may_be_one = result is UNKNOWN or is_loose(result) or (isinstance(result, int) and result == 1)
+    return is_one(size) and not may_be_one
 
 
 def _check_stretch(op: str, aligned: Shape, target: Shape, shown: Shape) -> None:
@@ -86,7 +87,7 @@ def _check_stretch(op: str, aligned: Shape, target: Shape, shown: Shape) -> None
         raise ShapeError(f"{op}: too many axes to broadcast: {both}")
     for position in range(-len(aligned), 0):
         size, wanted = aligned[position], target[position]
-        if not is_one(size) and differ(size, wanted):
+        if not is_one(size) and equal(size, wanted) is False:
             raise mismatch(
                 f"{op}: sizes differ at axis {position} {versus(size, wanted)}: {both}", size, wanted
             )

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shapetape._shapes.algebra import UNKNOWN, Extent, Polynomial, Symbolic
+from shapetape._shapes.algebra import UNKNOWN, Extent, Symbolic, terms_of
 from shapetape._shapes.broadcasting import outer_broadcast
 from shapetape._shapes.dim import Dim
 from shapetape._shapes.errors import ShapeError
+from shapetape._shapes.sampling import signs
 from shapetape._shapes.sizes import Shape, differ, is_one, less, within_rank
 from shapetape._shapes.wording import format_shape, mismatch, versus
 
@@ -104,13 +105,29 @@ def _symbolic_span(size: Extent, start: Extent, stop: Extent) -> Extent:
         if start < 0:
             return UNKNOWN
     first, last = _from_front(size, start), size if stop is None else _from_front(size, stop)
+    if first is UNKNOWN or last is UNKNOWN:
+        # `[t - k : t]` is a window, wherever it lies.
+        return (
+            stop - start
+            if stop is not None and signs(stop - start) == {1} and signs(stop) == {1}
+            else UNKNOWN
+        )
     span = (size if less(size, last) else last) - first
     return 0 if less(span, 0) else span
 
 
 def _from_front(size: Extent, bound: Extent) -> Extent:
-    factors = bound.terms.values() if isinstance(bound, Polynomial) else [bound]
-    return size + bound if all(factor < 0 for factor in factors) else bound
+    """A bound as a position. It is unknown if the bound may count from either end, as `a - b` does."""
+    found = signs(bound)
+    if found == {-1}:
+        return size + bound
+    if -1 not in found:
+        return bound
+    if size is UNKNOWN or (isinstance(size, int) and size != abs(terms_of(bound).get((), 0))):
+        return UNKNOWN
+    if signs(size - bound) == {1}:  # `[: n - k]`
+        return bound
+    return size + bound if signs(size + bound) == {1} else UNKNOWN  # `[: k - n]`
 
 
 def _bound(bound: Any) -> Extent:

@@ -3,7 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from shapetape._shapes.algebra import UNKNOWN, Atom, Extent, Polynomial, Quotient, atoms_in, cancel
+from shapetape._shapes.algebra import (
+    UNKNOWN,
+    Atom,
+    Extent,
+    Polynomial,
+    Quotient,
+    atoms_in,
+    cancel,
+    exact_quotient,
+    undivided,
+)
 from shapetape._shapes.axes import Axis, axis_index
 from shapetape._shapes.dim import Dim
 from shapetape._shapes.errors import ShapeError
@@ -12,6 +22,7 @@ from shapetape._shapes.sizes import (
     checked_size,
     differ,
     divides,
+    is_loose,
     is_name,
     product,
     replaced,
@@ -32,7 +43,7 @@ def reshape(shape: Shape, sizes: Sequence[object]) -> Shape:
         given = math.prod(replaced(target, holes[0]))
         if (isinstance(given, int) and given == 0) or _cannot_divide(given, count):
             raise ShapeError(f"reshape: no size fits -1 ({count} elements in groups of {given}): {both}")
-        target = replaced(target, holes[0], _inherit_name(shape, target, holes[0], count // given))
+        target = replaced(target, holes[0], _inherit_name(shape, target, holes[0], _hole(count, given)))
     elif counts_differ(count, math.prod(target)):
         raise ShapeError(f"reshape: element counts differ ({count} vs {math.prod(target)}): {both}")
     if not (isinstance(count, int) and count == 0) and (moved := _moved_axis(shape, target)):
@@ -67,10 +78,19 @@ def counts_differ(a: Extent, b: Extent) -> bool:
     """
     if not differ(a, b):
         return False
+    if is_loose(a) or is_loose(b):
+        return True
     a, b = cancel(a, b)
     if not (isinstance(a, Polynomial) and isinstance(b, Polynomial)):
         return True
     return (is_name(a) and is_name(b)) or not set(atoms_in(a)).isdisjoint(atoms_in(b))
+
+
+def _hole(count: Extent, given: Extent) -> Extent:
+    """The size of a -1. Beside `heads` and `width // heads`, it is what it would be beside `width`."""
+    if isinstance(given, Polynomial) and count is not UNKNOWN and exact_quotient(count, given) is None:
+        return undivided(count) // undivided(given)
+    return count // given
 
 
 def _cannot_divide(given: Extent, count: Extent) -> bool:
@@ -112,7 +132,7 @@ def _places(shape: Shape) -> dict[type | Atom, int]:
     for position, size in enumerate(shape):
         if isinstance(size, Dim):
             found.append((type(size), position))
-        elif isinstance(size, Polynomial) and len(size.terms) == 1:
+        elif isinstance(size, Polynomial) and len(size.terms) == 1 and not is_loose(size):
             found += [(atom, position) for atom in next(iter(size.terms)) if not isinstance(atom, Quotient)]
     names = [name for name, _ in found]
     return {name: position for name, position in found if names.count(name) == 1}

@@ -2,11 +2,14 @@
 
 An answer is `True`, `False`, or `None` for "cannot tell", and a rule fails only on a definite one.
 A symbol stands for every size, so `M` differs from `N` and from 3: the code must hold for them all.
+A loose symbol is some size, so it differs only from what it cannot equal: `w` from `4 * w`, but not from `h`.
 """
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,23 +17,25 @@ from shapetape._shapes.algebra import (
     UNKNOWN,
     Extent,
     Polynomial,
-    Quotient,
     Symbol,
     Symbolic,
     as_atom,
     atoms_in,
     exact_quotient,
-    from_atom,
     substitute,
 )
 from shapetape._shapes.dim import Dim, same_name
 from shapetape._shapes.errors import ShapeError
+from shapetape._shapes.sampling import agree_when_divisible, never_equal
 
 Shape: TypeAlias = tuple[Extent, ...]
 
 MAX_RANK = 8
-_DIVISIBLE = 2**12 * 3**4 * 5**2 * 7**2 * 11 * 13
-_PRIMES = (17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
+
+_required: ContextVar[list[tuple[Extent, Extent]] | None] = ContextVar("shapetape.required", default=None)
+_assumed: ContextVar[Callable[[], dict[Symbol, Extent]] | None] = ContextVar(
+    "shapetape.assumed", default=None
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,54 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return a == b and (not (isinstance(a, Dim) and isinstance(b, Dim)) or same_name(type(a), type(b)))
     if a is UNKNOWN or b is UNKNOWN:
         return None
-    return True if a == b else None if _vanishes_when_divisible(a - b) else False
+    if a == b:
+        return True
+    if is_loose(a) or is_loose(b):
+        return False if never_equal(a, b) else None
+    if agree_when_divisible(a, b) is not False:
+        return None
+    values = assumed() if (assumed := _assumed.get()) else {}
+    if values:
+        with assuming(dict):
+            return False if equal(substitute(a, values), substitute(b, values)) is False else None
+    return False
 
 
 def differ(a: Extent, b: Extent) -> bool:
-    """Whether two sizes certainly do not match."""
-    return equal(a, b) is False
+    """Whether two sizes that an operation needs to be equal certainly are not.
+
+    Where one of them may also be 1, ask `equal`: the plugin goes on to assume that these two are the same.
+    """
+    answer = equal(a, b)
+    if answer is None and (required := _required.get()) is not None:
+        required.append((a, b))
+    return answer is False
+
+
+@contextmanager
+def requirements() -> Iterator[list[tuple[Extent, Extent]]]:
+    """Collects the pairs of sizes that rules need to be equal, and cannot tell to be."""
+    pairs: list[tuple[Extent, Extent]] = []
+    token = _required.set(pairs)
+    try:
+        yield pairs
+    finally:
+        _required.reset(token)
+
+
+@contextmanager
+def assuming(values: Callable[[], dict[Symbol, Extent]]) -> Iterator[None]:
+    """Lets sizes match that do once some symbols have `values()`, which is asked only before failing."""
+    token = _assumed.set(values)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def is_loose(size: Extent) -> bool:
+    """Whether a plain `int` of the program has a part in this size."""
+    return isinstance(size, Polynomial) and any(isinstance(a, Symbol) and a.loose for a in atoms_in(size))
 
 
 def divides(divisor: Extent, size: Extent) -> bool | None:
@@ -85,6 +132,8 @@ def merge(a: Extent, b: Extent) -> Extent:
     """The more telling of two sizes that match: a name beats a number, and anything beats unknown."""
     if a is UNKNOWN or (isinstance(b, Dim) and not isinstance(a, Dim)):
         return b
+    if is_loose(a) or is_loose(b):
+        return b if isinstance(b, int) else a
     return b if isinstance(a, Polynomial) and is_name(b) else a
 
 
@@ -137,38 +186,3 @@ def within_rank(op: str, shape: Sequence[Extent]) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"{op}: a tensor has at most {MAX_RANK} axes, not {len(shape)}")
     return tuple(shape)
-
-
-def restores(size: Extent, symbol: Symbol) -> bool:
-    """Whether `size` divides `symbol` and multiplies it back, as `H * (D // H)` does with `D`."""
-    return _vanishes_when_divisible(size - from_atom(symbol), exactly=True)
-
-
-def _vanishes_when_divisible(gap: Extent, exactly: bool = False) -> bool:
-    """Whether `gap` is zero for sizes that divide suitably, as `D - H * (D // H)` is.
-
-    The sample sizes are large and unrelated, so that nothing else vanishes by chance.
-    """
-    atoms = list(atoms_in(gap))
-    quotients = [atom for atom in atoms if isinstance(atom, Quotient)]
-    if not quotients:
-        return False
-    symbols = sorted({atom for atom in atoms if isinstance(atom, Symbol)}, key=lambda symbol: symbol.key)
-    divisors = {atom for quotient in quotients for atom in atoms_in(quotient.denominator)}
-    if len(symbols) > len(_PRIMES):
-        return not exactly
-    small = {symbol: prime for symbol, prime in zip(symbols, _PRIMES) if symbol in divisors}
-    for quotient in quotients:
-        if isinstance(quotient.numerator, int) and isinstance(
-            divisor := as_atom(quotient.denominator), Symbol
-        ):
-            small[divisor] = quotient.numerator
-    multiple = _DIVISIBLE * math.prod(small.values()) ** 2
-    multiple *= math.prod(q.denominator for q in set(quotients) if isinstance(q.denominator, int))
-    for offset in (0,) if exactly else range(-8, 9):
-        large = {symbol: multiple * prime + offset for symbol, prime in zip(symbols, _PRIMES)}
-        value = substitute(gap, large | small)
-        if value is UNKNOWN or value == 0:
-            return True
-    # A divisor that is itself divided, as D in `E // D` beside `D // H`, got no suitable sample.
-    return not exactly and any(atom in divisors for q in quotients for atom in atoms_in(q.numerator))

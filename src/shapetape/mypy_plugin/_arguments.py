@@ -151,6 +151,8 @@ class Reader:
     def operand(self, tensor: Described) -> list[Any]:
         """The shapes that a tensor may have."""
         self.tensors.append(tensor)
+        if tensor.starred is not None:
+            return [_operand(tensor.starred, kind_name(tensor.kind))]
         self.guessed |= tensor.shape is None
         shapes = [tensor.shape] if tensor.shape is not None else [(UNKNOWN,) * rank for rank in _SOME_RANKS]
         return [_operand(shape, kind_name(tensor.kind)) for shape in shapes]

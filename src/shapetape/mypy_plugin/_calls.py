@@ -28,7 +28,6 @@ from shapetape._shapes.errors import ShapeError
 from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import parameter_names
 from shapetape._shapes.table.rows import Row
-from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin import _containers, _data, _distributions, _layers, _loops, _transforms
 from shapetape.mypy_plugin._arguments import Actual, Argument, arguments_of
 from shapetape.mypy_plugin._attributes import IDENTITY, is_optional_layer
@@ -49,6 +48,7 @@ from shapetape.mypy_plugin._tensors import (
     merged_tape,
     tensor_type,
 )
+from shapetape.mypy_plugin._text import REVEALED, shape_text
 from shapetape.mypy_plugin._walking import mentions_sizes, normalized, parts
 
 Call = FunctionContext | MethodContext
@@ -165,9 +165,7 @@ def parameter_result(site: Site, call: FunctionContext) -> Type:
 def reveal_shape(site: Site, call: FunctionContext) -> Type:
     """Note the shape of the argument."""
     for typ in call.arg_types[0] if call.arg_types else ():
-        tensor = describe(typ)
-        shown = "unknown" if tensor is None or tensor.shape is None else format_shape(tensor.shape)
-        site.checker.note(f"Revealed shape is {shown}", site.node)
+        site.checker.note(REVEALED + (shape_text(typ) or "unknown"), site.node)
     return call.default_return_type
 
 

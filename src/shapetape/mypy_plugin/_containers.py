@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import ARG_STAR, TypeInfo
@@ -29,6 +30,9 @@ from shapetape.mypy_plugin._widening import members_of
 
 _PROBED_RANKS = (2, 4, 3, 1)
 
+# The container that was probed last, with what it made of the sample and the number of its layers.
+_latest_probe: list[Any] = []
+
 
 def is_container(info: TypeInfo) -> bool:
     """Whether this is one of our classes that hold layers."""
@@ -41,13 +45,18 @@ def construct_container(site: Site, actuals: Sequence[Actual], default: Instance
     return _probed(site, default.copy_modified(args=[tuple_type(layers, site.lookup)]))
 
 
-def _probed(site: Site, container: Instance) -> Type:
-    """`container`, unless no input at all could pass through its layers."""
+def _probed(site: Site, container: Instance, front: Type | None = None) -> Type:
+    """`container`, unless no input at all could pass through its layers. Those of `front` are its first."""
     failures = []
-    for rank in _PROBED_RANKS:
-        sample = tensor_type(replace(unknown_tensor(), shape=(UNKNOWN,) * rank), site.lookup)
-        _, passed, error = _thread(site, container, sample)
+    attempts = [
+        (tensor_type(replace(unknown_tensor(), shape=(UNKNOWN,) * r), site.lookup), 0) for r in _PROBED_RANKS
+    ]
+    if _latest_probe and _latest_probe[0] is front:  # So each `>>` of a long chain tries only its own layer.
+        attempts.insert(0, _latest_probe[1])
+    for sample, start in attempts:
+        result, passed, error = _thread(site, container, sample, start)
         if error is None:
+            _latest_probe[:] = container, (result, passed)
             return container
         failures.append((passed, error))
     passed, error = max(failures, key=lambda failure: failure[0])
@@ -67,7 +76,7 @@ def chain(site: Site, left: Type, right: Type, default: Instance) -> Type:
             layers.append(_run_of(site, anything()))
         else:
             layers += held
-    return _probed(site, default.copy_modified(args=[tuple_type(layers, site.lookup)]))
+    return _probed(site, default.copy_modified(args=[tuple_type(layers, site.lookup)]), left)
 
 
 def call_container(site: Site, container: Instance, base: TypeInfo, argument: Type) -> Type:
@@ -104,7 +113,7 @@ def _is_run(layer: Type) -> bool:
     return class_name(layer) == "builtins.tuple"
 
 
-def _thread(site: Site, container: Instance, argument: Type) -> tuple[Type, int, str | None]:
+def _thread(site: Site, container: Instance, argument: Type, start: int = 0) -> tuple[Type, int, str | None]:
     """The result of a container, how many of its layers accepted their input, and the first error."""
     given = describe(argument)
     lost = tensor_type(Described(None, given.tape if given else anything(), anything()), site.lookup)
@@ -113,7 +122,7 @@ def _thread(site: Site, container: Instance, argument: Type) -> tuple[Type, int,
         return lost, 0, None
     # A total that began as 0 may be `int | Any`.
     value = lost if not given and any(map(is_any, members_of(argument))) else argument
-    for position, layer in enumerate(map(get_proper_type, layers)):
+    for position, layer in enumerate(map(get_proper_type, layers[start:]), start):
         if isinstance(layer, Instance) and _is_run(layer):
             layer = get_proper_type(layer.args[0])
             value, error = _apply_repeatedly(site, layer, value)

@@ -47,6 +47,8 @@ def size_of_expression(site: Site, expression: Expression, typ: Type | None = No
             return _OPERATORS[expression.op](left, right)
         if expression.op == "**" and isinstance(left, int) and isinstance(right, int):
             return left**right if 0 <= right <= _MAX_EXPONENT else UNKNOWN
+        if expression.op not in ("and", "or"):  # Its type may be what is being asked for.
+            return UNKNOWN
     if type(constant := _constant(expression)) is int:
         return constant
     typ = typ or site.type_of(expression)

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from mypy import errorcodes
 from mypy.errors import ErrorInfo
-from mypy.nodes import Expression, MemberExpr, StrExpr
+from mypy.nodes import ComparisonExpr, Decorator, Expression, FuncDef, MemberExpr, StrExpr
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import Instance, NoneType, get_proper_type
+from mypy.types import Instance, NoneType, TupleType, Type, TypeVarType, get_proper_type
 
+from shapetape._shapes.algebra import symbols_in
 from shapetape.mypy_plugin._attributes import has_dynamic_attributes
 from shapetape.mypy_plugin._expressions import uses_shapetape
 from shapetape.mypy_plugin._layers import NN
 from shapetape.mypy_plugin._site import Site
-from shapetape.mypy_plugin._statements import all_statements, assignments_in
+from shapetape.mypy_plugin._sizes import is_integer, is_size_variable, size_of
+from shapetape.mypy_plugin._statements import all_statements, assignments_in, current_statements
 from shapetape.mypy_plugin._tensors import MODULE, TENSOR
 from shapetape.mypy_plugin._walking import mentions_tensor
 from shapetape.mypy_plugin._widening import holds_parts, is_inferred, is_layer, members_of
@@ -25,6 +27,7 @@ _METHOD_OF_TOTAL = re.compile(rf'Item "(?:int|float)" of {_TOTAL} has no attribu
 _NO_ATTRIBUTE = re.compile(r'^(?:Item )?"?(\w+)[^"]*?"? (?:of ".*" )?has no attribute "(\w+)"')
 _GIVEN_AND_EXPECTED = re.compile(r'incompatible type (".*"); expected (".*")')
 _TAPE_OF_INDICES = re.compile(r"\w+(?=, (?:Boolean|Integer)\])")  # Any will do: no gradient reaches them.
+_DEFAULT = re.compile(r'\((?:default|expression) has type "int", \w+ has type "(\w+)(?: \| None)?"')
 _ABOUT_NONE = re.compile(r'^Item "None"|"None" not callable|^Unsupported .*"None"|type "[^"]* \| None"')
 
 
@@ -34,6 +37,11 @@ def is_false_alarm(site: Site, error: ErrorInfo) -> bool:
         return any(map(mentions_tensor, site.checker.return_types[-1:]))
     if not uses_shapetape(site):
         return False
+    if error.code == errorcodes.COMPARISON_OVERLAP:  # Two named axes may well be of one length.
+        tests = (node for node in _nodes_at(site, error) if isinstance(node, ComparisonExpr))
+        return any(all(_has_axes(site.type_of(side)) for side in test.operands) for test in tests)
+    if found := _DEFAULT.search(error.message):
+        return any(is_size_variable(v) and v.name == found[1] for v in _declared_at(site, error.line))
     if found := _METHOD_OF_TOTAL.match(error.message):
         return site.lookup(TENSOR).get(found[1]) is not None
     found = _GIVEN_AND_EXPECTED.search(error.message)
@@ -53,6 +61,25 @@ def _nodes_at(site: Site, error: ErrorInfo) -> Iterator[Expression]:
     for node in get_subexpressions(site.checker.scope.current_function() or site.checker.tree):
         if start <= (node.line, node.column) < end:
             yield node
+
+
+def _has_axes(typ: Type) -> bool:
+    typ = get_proper_type(typ)
+    sizes = typ.items if isinstance(typ, TupleType) else [typ]
+    return any(symbols_in(size_of(size)) for size in sizes if is_integer(size))
+
+
+def _declared_at(site: Site, line: int) -> Iterator[TypeVarType]:
+    """The type variables of the parameters or fields that this line may give a default."""
+    checker = site.checker
+    owner = checker.scope.active_class()
+    types: list[Type] = list(owner.defn.type_vars) if owner else []
+    for node in (*(owner.defn.defs.body if owner else ()), *current_statements(checker)):
+        function = node.func if isinstance(node, Decorator) else node
+        if isinstance(function, FuncDef) and function.line <= line <= function.body.line:
+            types += getattr(function.type, "arg_types", ())
+    members = (get_proper_type(member) for typ in types for member in members_of(typ))
+    return (member for member in members if isinstance(member, TypeVarType))
 
 
 def _is_optional_part(site: Site, node: Expression) -> bool:

@@ -4,6 +4,8 @@ No hook is asked about a `return` or an assignment, so these are read as mypy re
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 
 from mypy import errorcodes
 from mypy.checker import TypeChecker
@@ -16,7 +18,9 @@ from mypy.types import Instance, TupleType, Type, get_proper_type
 
 from shapetape._shapes import binding
 from shapetape._shapes.errors import ShapeError, Undecided
-from shapetape._shapes.sizes import differ
+from shapetape._shapes.sizes import assuming
+from shapetape.mypy_plugin._demands import Demands, shape_or_star
+from shapetape.mypy_plugin._equalities import known_equalities
 from shapetape.mypy_plugin._leniency import is_false_alarm
 from shapetape.mypy_plugin._signatures import said
 from shapetape.mypy_plugin._site import SHAPE, Site
@@ -79,7 +83,11 @@ def _compare_again(site: Site, error: ErrorInfo) -> None:
         if (value.line, value.column) == (error.line, error.column) and checker.has_type(value):
             if not holds_parts(declared):
                 break
-            return _compare(site, subject, declared, checker.lookup_type(value))
+            given = checker.lookup_type(value)
+            # The members of a union come from branches that have ended, each with its own equal sizes.
+            facts = partial(known_equalities, replace(site, node=value), anywhere=len(members_of(given)) > 1)
+            with assuming(cache(facts)):
+                return _compare(site, subject, declared, given)
     raise Undecided
 
 
@@ -116,7 +124,7 @@ def _compare_one(site: Site, subject: tuple[str, str], declared: Type, given: Ty
     elif (
         declared.type.module_name == RANKS and (wanted := describe(declared)) and (tensor := describe(given))
     ):
-        _compare_tensors(subject, wanted, tensor)
+        _compare_tensors(site, subject, wanted, tensor)
     elif declared.type.module_name in ("builtins", "typing") and given.type.has_base(declared.type.fullname):
         *keys, items = zip(declared.args, map_instance_to_supertype(given, declared.type).args)
         if not all(is_subtype(actual, formal) for formal, actual in keys):
@@ -126,13 +134,18 @@ def _compare_one(site: Site, subject: tuple[str, str], declared: Type, given: Ty
         raise Undecided
 
 
-def _compare_tensors(subject: tuple[str, str], declared: Described, given: Described) -> None:
+def _compare_tensors(site: Site, subject: tuple[str, str], declared: Described, given: Described) -> None:
     op, name = subject
-    if declared.shape is None and given.shape is not None:
+    shape = declared.starred or declared.shape
+    if shape is None and given.shape is not None:
         raise Undecided
-    if declared.shape is not None and given.shape is not None:
-        binding.check(op, binding.Demand(name, declared.shape, given.shape), {})
-        if any(map(differ, declared.shape, given.shape)):
+    if shape is not None:
+        # A varying name is fixed for the length of a call by the arguments that have it, and else by nothing.
+        function = site.checker.scope.current_function()
+        fixed = getattr(function.type, "arg_types", []) if function and op != "assignment" else []
+        demands = Demands(op, {}, [binding.Demand(name, shape, shape_or_star(given))], fixed)
+        demands.verify()
+        if demands.differ():
             raise Undecided
     if not (ignores_tape(declared) or is_subtype(given.tape, declared.tape)):
         raise ShapeError(f"{op}: {name} must have {said(declared.tape)}, but has {said(given.tape)}")

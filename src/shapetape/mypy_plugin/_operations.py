@@ -7,6 +7,7 @@ from mypy.types import FunctionLike, Instance, LiteralType, NoneType, Type, Type
 
 from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.errors import ShapeError, Undecided
+from shapetape._shapes.stars import folded, spread_in, try_ranks
 from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import outcome, parameter_names
 from shapetape._shapes.table.rows import KindRule, Row, Rule
@@ -57,7 +58,7 @@ def apply_row(
         typ = results.unknown(declared)
     else:
         typ = results.type_of(result, declared)
-    if all(is_known(tensor.shape) for tensor in reader.tensors):
+    if all(is_known(tensor.starred or tensor.shape) for tensor in reader.tensors):
         report_unknown(site, row.op, typ)
     return typ
 
@@ -70,7 +71,7 @@ def is_known(shape: Any) -> bool:
 def report_unknown(site: Site, op: str, result: Type) -> None:
     """Report the first tensor in `result` that has an unknown size, if the user asked for that."""
     for tensor in filter(None, map(describe, parts(result))):
-        if not is_known(tensor.shape):
+        if not is_known(tensor.starred or tensor.shape):
             what = "rank" if tensor.shape is None else f"size: {format_shape(tensor.shape)}"
             site.note_unknown(f"{op}: the result has an unknown {what}")
             return
@@ -78,13 +79,15 @@ def report_unknown(site: Site, op: str, result: Type) -> None:
 
 def _evaluate(row: Row, rules: Sequence[Rule | None], reader: Reader, values: Mapping[str, list[Any]]) -> Any:
     if rules[0] is None:
-        if not reader.tensors or reader.tensors[0].shape is None:
+        shape = reader.tensors[0].starred or reader.tensors[0].shape if reader.tensors else None
+        if shape is None:
             raise Undecided
-        return reader.tensors[0].shape
+        return shape
     known = [rule for rule in rules if rule]
-    return outcome(
-        known, row.op, {name: values[name] for name in parameter_names(known[0]) if name in values}
-    )
+    candidates = {name: values[name] for name in parameter_names(known[0]) if name in values}
+    if starred := [tensor.starred for tensor in reader.tensors if tensor.starred]:
+        return folded(try_ranks(starred, lambda axes: outcome(known, row.op, spread_in(candidates, axes))))
+    return outcome(known, row.op, candidates)
 
 
 def kinds_of(arguments: Sequence[Argument]) -> dict[str, str | None]:

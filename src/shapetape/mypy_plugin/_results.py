@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
 
-from shapetape._shapes.algebra import UNKNOWN, Extent, Quotient, Symbol, atoms_in, from_atom
-from shapetape._shapes.sizes import Many, equal, restores
+from shapetape._shapes.algebra import UNKNOWN, Extent, Quotient, Symbol, atoms_in, from_atom, symbols_in
+from shapetape._shapes.sampling import agree_when_divisible, restores
+from shapetape._shapes.sizes import Many
 from shapetape._shapes.table.outcomes import common, is_several
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import anything, is_integer, size_type
@@ -99,7 +101,12 @@ def settled(site: Site, size: Extent) -> Extent:
     expected = list(_expected_sizes(site))
     if size in expected:
         return size
-    alike = (other for other in expected if equal(size, other) is None)
+    # Where no sample tells, only a size that is made of the same symbols can be the one meant.
+    verdicts = [(other, agree_when_divisible(size, other)) for other in expected]
+    untold = (
+        other for other, same in verdicts if same is None and {*symbols_in(other)} == {*symbols_in(size)}
+    )
+    alike = chain((other for other, same in verdicts if same), untold)
     whole = (from_atom(atom) for atom in atoms if isinstance(atom, Symbol) and restores(size, atom))
     return next(alike, next(whole, size))
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from mypy.checker import TypeChecker
 from mypy.nodes import COVARIANT, CallExpr, OverloadedFuncDef, RefExpr, SymbolNode, TypeInfo, Var
@@ -25,17 +25,20 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
+from mypy.semanal import SemanticAnalyzer
 from mypy.typeanal import TypeAnalyser
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from shapetape._shapes import table
-from shapetape.mypy_plugin import _attributes, _calls, _collections, _loops, _numbers, _widening
-from shapetape.mypy_plugin._arguments import Actual, Argument
+from shapetape._shapes.sizes import assuming
+from shapetape.mypy_plugin import _attributes, _calls, _collections, _following, _loops, _numbers, _widening
+from shapetape.mypy_plugin._arguments import Actual, Argument, is_fixed_tuple
+from shapetape.mypy_plugin._equalities import known_equalities
 from shapetape.mypy_plugin._messages import Editor
 from shapetape.mypy_plugin._operations import apply_row
 from shapetape.mypy_plugin._signatures import specialize
 from shapetape.mypy_plugin._site import SHAPE, Site
-from shapetape.mypy_plugin._sizes import ARITHMETIC_MODULE, is_size_variable
+from shapetape.mypy_plugin._sizes import ARITHMETIC_MODULE, DIM, is_size_variable, note_varying
 from shapetape.mypy_plugin._tensors import (
     MODULE,
     RANKS,
@@ -59,6 +62,7 @@ _REVEAL_SHAPE = "shapetape._shapes.reveal.reveal_shape"
 # A method of a mixin or of a private class.
 _HIDDEN_CLASS = re.compile(r"\.(\w+Methods|_[A-Z]\w*)\.\w+$")
 
+_Answer = TypeVar("_Answer")
 _Context: TypeAlias = (
     FunctionContext | MethodContext | FunctionSigContext | MethodSigContext | AttributeContext
 )
@@ -82,6 +86,8 @@ class ShapePlugin(Plugin):
         if self._passing:
             self._passing = False
             return None
+        if fullname == "builtins.str":
+            return self._analyze_str
         if fullname == _PARAMETER:
             return self._analyze_parameter
         node = self._find(fullname)
@@ -91,6 +97,8 @@ class ShapePlugin(Plugin):
 
     def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
         info = self._find(fullname)
+        if isinstance(info, TypeInfo) and info.has_base(DIM):
+            return note_varying
         return _prepare_class if isinstance(info, TypeInfo) and any(map(info.has_base, _JOINABLE)) else None
 
     def get_function_signature_hook(
@@ -133,6 +141,8 @@ class ShapePlugin(Plugin):
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if fullname == _PARAMETER:
             return self._hook(_calls.parameter_result, everywhere=True)
+        if fullname.endswith(_following.HIDDEN):
+            return self._hook(self._follow)
         if fullname == "builtins.sum":
             return self._hook(_numbers.total)
         if fullname == _REVEAL_SHAPE:
@@ -190,19 +200,33 @@ class ShapePlugin(Plugin):
             else:
                 default = context.default_return_type
             site = self._site(context, everywhere)
-            return site.guarded(lambda: answer(site, context), default) if site else default
+            return _guarded(site, lambda: answer(site, context), default) if site else default
 
         return hook
 
-    def _analyze(self, context: AnalyzeTypeContext) -> Type:
-        """An annotation as mypy reads it, then made canonical. mypy asks for a hook again, and gets none."""
-        assert isinstance(context.api, TypeAnalyser)
-        self._editor.attend(context.api.api.errors)  # type: ignore[attr-defined]
+    def _follow(self, site: Site, context: FunctionContext) -> Type:
+        _following.follow(site.checker, (self._modules or {}).get)
+        return context.default_return_type
+
+    def _as_written(self, context: AnalyzeTypeContext) -> Type:
+        """An annotation as mypy reads it. mypy asks for a hook again, and gets none."""
         self._passing = True
         try:
-            typ = context.api.analyze_type(context.type)
+            return context.api.analyze_type(context.type)
         finally:
             self._passing = False
+
+    def _analyze_str(self, context: AnalyzeTypeContext) -> Type:
+        """The type of `__name__` is the first thing that mypy analyses in a module, and no other hook is."""
+        if context.type.name == "__builtins__.str" and isinstance(context.api, TypeAnalyser):
+            assert isinstance(context.api.api, SemanticAnalyzer)
+            self._editor.attend(context.api.api.errors)
+            _following.add_hidden_function(context.api.api)
+        return self._as_written(context)
+
+    def _analyze(self, context: AnalyzeTypeContext) -> Type:
+        """An annotation, made canonical."""
+        typ = self._as_written(context)
         ranked = re.search(r"\b(?:Tensor|Index|Mask)(\d)D$", context.type.name)
         if ranked and 0 < len(context.type.args) < int(ranked[1]):
             problem = f"takes {ranked[1]} sizes, then a tape; got {len(context.type.args)}"
@@ -240,7 +264,12 @@ class ShapePlugin(Plugin):
         if isinstance(node, TypeInfo):
             node = _calls.member_of(node, "__init__")
         name, is_overload = op or "call", isinstance(node, OverloadedFuncDef)
-        return site.guarded(lambda: specialize(site, name, signature, context.args, is_overload), signature)
+        return _guarded(site, lambda: specialize(site, name, signature, context.args, is_overload), signature)
+
+
+def _guarded(site: Site, answer: Callable[[], _Answer], default: _Answer) -> _Answer:
+    with assuming(cache(partial(known_equalities, site))):
+        return site.guarded(answer, default)
 
 
 def _as_method_of(name: str, info: TypeInfo, context: MethodSigContext) -> FunctionLike:
@@ -298,6 +327,9 @@ def _attribute(name: str, site: Site, context: AttributeContext) -> Type:
         return _attributes.attribute_type(site, context, typ)
     if context.is_lvalue:
         return typ
+    if name == "shape" and isinstance(typ, TupleType) and not is_fixed_tuple(typ):
+        # To mypy, the items of `*Lead` are any objects.
+        return Instance(site.lookup("builtins.tuple"), [site.instance("builtins.int")])
     if name == "shape" and isinstance(typ, TupleType):
         # `Any` would spread through the user's arithmetic, and `int` is just as unknown.
         return tuple_type((site.instance("builtins.int") if is_any(i) else i for i in typ.items), site.lookup)

@@ -10,18 +10,20 @@ from mypy.types import (
     CallableType,
     Instance,
     NoneType,
+    ParamSpecType,
     TupleType,
     Type,
     TypeVarId,
+    TypeVarLikeType,
     TypeVarType,
     UnionType,
     get_proper_type,
 )
 
 from shapetape._shapes import binding
-from shapetape._shapes.algebra import Symbol
 from shapetape._shapes.errors import ShapeError
 from shapetape.mypy_plugin._arguments import is_fixed_tuple
+from shapetape.mypy_plugin._demands import Demands, shape_or_star, without_open_ranks
 from shapetape.mypy_plugin._expressions import size_of_expression
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import (
@@ -29,8 +31,8 @@ from shapetape.mypy_plugin._sizes import (
     anything,
     is_integer,
     is_size_variable,
+    is_varying,
     size_of,
-    size_type,
     symbol_of,
 )
 from shapetape.mypy_plugin._tensors import (
@@ -44,7 +46,7 @@ from shapetape.mypy_plugin._tensors import (
     is_any,
     unknown_tensor,
 )
-from shapetape.mypy_plugin._walking import is_loose_collection, mentions_sizes, normalized, parts
+from shapetape.mypy_plugin._walking import is_loose_collection, mentions_sizes, parts
 from shapetape.mypy_plugin._widening import members_of
 
 _TAPES = {NONE_TAPE: "no tape", OWNED_TAPE: "a tape"}
@@ -58,24 +60,32 @@ def specialize(
     A parameter that was checked here takes anything, since mypy would compare sizes by their spelling. An
     overload that does not fit stays as it is, for mypy to pass over.
     """
-    matcher = _Matcher(site, op, {v.id: v for v in signature.variables if isinstance(v, TypeVarType)})
+    matcher = _Matcher(site, op, {v.id: v for v in signature.variables if not isinstance(v, ParamSpecType)})
     checked = [
         matcher.parameter(name or "the argument", formal, expressions)
         for name, formal, expressions in zip(signature.arg_names, signature.arg_types, arguments)
     ]
-    free = {symbol_of(v, free=True): v for v in matcher.variables.values() if is_size_variable(v)}
-    values = binding.solve(free, matcher.demands)
+    sizes = [v for v in matcher.variables.values() if isinstance(v, TypeVarType) and is_size_variable(v)]
+    demands = Demands(op, {symbol_of(variable, free=True): variable for variable in sizes}, matcher.demands)
     try:
-        matcher.verify(values)
+        demands.verify()
+        if matcher.problems:
+            raise ShapeError(f"{op}: {matcher.problems[0]}")
     except ShapeError as error:
         if is_overload:
             return signature
         site.fail(str(error))
         checked = [True] * len(checked)
-    solved = matcher.bound | {free[s].id: size_type(size, site.lookup) for s, size in values.items()}
+    # A size that is left to its default is known to the interpreter alone: mypy's cache has no defaults.
+    left_out = (formal for formal, expressions in zip(signature.arg_types, arguments) if not expressions)
+    solved: dict[TypeVarId, Type] = {
+        v.id: anything() for formal in left_out for v in sizes if v in members_of(formal)
+    }
+    solved |= matcher.bound | demands.types(site.lookup)
 
     def filled(typ: Type) -> Type:
-        return normalized(expand_type(typ, solved), site.lookup)
+        # Names first: those that come in with the values of type variables are the caller's.
+        return without_open_ranks(expand_type(demands.renamed(typ, site.lookup), solved), site.lookup)
 
     return signature.copy_modified(
         arg_types=[
@@ -92,7 +102,7 @@ class _Matcher:
 
     site: Site
     op: str
-    variables: dict[TypeVarId, TypeVarType]
+    variables: dict[TypeVarId, TypeVarLikeType]
     demands: list[binding.Demand] = field(default_factory=list)
     bound: dict[TypeVarId, Type] = field(default_factory=dict)  # Tapes and kinds.
     problems: list[str] = field(default_factory=list)
@@ -103,13 +113,6 @@ class _Matcher:
         if not (mentions_sizes(formal) or any(map(self._is_open_size, parts(formal)))):
             return False
         return all([self._argument(name, formal, expression) for expression in expressions] or [False])
-
-    def verify(self, values: dict[Symbol, object]) -> None:
-        """Raise for the first argument that does not fit."""
-        for demand in self.demands:
-            binding.check(self.op, demand, values)
-        if self.problems:
-            raise ShapeError(f"{self.op}: {self.problems[0]}")
 
     def _argument(self, name: str, formal: Type, expression: Expression) -> bool:
         if isinstance(expression, LambdaExpr):
@@ -160,7 +163,9 @@ class _Matcher:
         if not given:
             return True
         actual = UnionType.make_union(given)
-        if len(options) > 1:
+        if len(options) > 1 and is_integer(actual):
+            options = [option for option in options if self._is_open_size(option)]
+        elif len(options) > 1:
             options = [option for option in options if class_name(option) == class_name(actual)]
         return len(options) == 1 and self._match(name, options[0], actual, expression)
 
@@ -176,8 +181,10 @@ class _Matcher:
     def _is_open_size(self, formal: Type) -> bool:
         """Whether this is a size that is not just one name: mypy would not see through `4 * d`."""
         formal = get_proper_type(formal)
-        return class_name(formal) in ARITHMETIC or (
-            isinstance(formal, TypeVarType) and formal.id in self.variables and is_size_variable(formal)
+        return (
+            class_name(formal) in ARITHMETIC
+            or is_varying(formal)
+            or (isinstance(formal, TypeVarType) and formal.id in self.variables and is_size_variable(formal))
         )
 
     def _size(self, name: str, formal: Type, actual: Type, expression: Expression | None) -> bool:
@@ -190,9 +197,9 @@ class _Matcher:
         return True
 
     def _tensor(self, name: str, declared: Described, given: Described) -> bool:
-        if declared.shape is not None:
-            shape = given.shape if given.shape is not None else (size_of(anything()),) * len(declared.shape)
-            self.demands.append(binding.Demand(name, declared.shape, shape))
+        shape = declared.starred or declared.shape
+        if shape is not None:
+            self.demands.append(binding.Demand(name, shape, shape_or_star(given)))
         tape = declared.tape if ignores_tape(declared) else given.tape
         for wanted, actual in ((declared.tape, tape), (declared.kind, given.kind)):
             wanted = get_proper_type(wanted)
@@ -202,7 +209,7 @@ class _Matcher:
                 wanted = self.bound[wanted.id]
             if not is_subtype(actual, wanted):
                 self.problems.append(f"{name} must have {said(wanted)}, but has {said(actual)}")
-        return declared.shape is not None or given.shape is None or len(given.shape) > 4
+        return shape is not None or given.shape is None or len(given.shape) > 4
 
 
 def _holds_any_of(formal: Instance, actual: Type) -> bool:

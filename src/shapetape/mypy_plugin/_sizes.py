@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection
 from functools import reduce
 from typing import TypeAlias
 
-from mypy.nodes import TypeInfo
+from mypy.nodes import NameExpr, TypeInfo
+from mypy.plugin import ClassDefContext
 from mypy.types import (
     AnyType,
     Instance,
@@ -17,8 +18,10 @@ from mypy.types import (
     Type,
     TypeOfAny,
     TypeVarId,
+    TypeVarTupleType,
     TypeVarType,
     UnionType,
+    UnpackType,
     get_proper_type,
 )
 
@@ -29,11 +32,13 @@ from shapetape._shapes.algebra import (
     Extremum,
     Monomial,
     Symbol,
+    bounded,
     from_atom,
     maximum,
     minimum,
     terms_of,
 )
+from shapetape._shapes.stars import ANY_AXES
 
 Lookup: TypeAlias = Callable[[str], TypeInfo]
 
@@ -46,7 +51,8 @@ ARITHMETIC: dict[str, Callable[[Extent, Extent], Extent]] = {
     f"{ARITHMETIC_MODULE}.Min": minimum,
     f"{ARITHMETIC_MODULE}.Max": maximum,
 }
-_VAGUE = ("builtins.int", "shapetape._shapes.dim.Dim", f"{ARITHMETIC_MODULE}.Arithmetic")
+DIM = "shapetape._shapes.dim.Dim"
+_VAGUE = ("builtins.int", DIM, f"{ARITHMETIC_MODULE}.Arithmetic")
 
 
 def anything() -> AnyType:
@@ -79,6 +85,29 @@ def is_plain_int(typ: Type) -> bool:
     return isinstance(typ, UnionType) or (isinstance(typ, Instance) and typ.type.fullname in _VAGUE)
 
 
+def is_varying(typ: object) -> bool:
+    """Whether this is the type of a named axis that was declared with `varying=True`."""
+    if not isinstance(typ, Instance):
+        return False
+    said = (base.metadata.get("shapetape", {}).get("varying") for base in typ.type.mro)
+    return next((varying for varying in said if varying is not None), False) is True
+
+
+def note_varying(context: ClassDefContext) -> None:
+    """Keep a named axis's `varying` where mypy's cache does."""
+    if isinstance(value := context.cls.keywords.get("varying"), NameExpr):
+        context.cls.info.metadata.setdefault("shapetape", {})["varying"] = value.name == "True"
+
+
+def star_symbol(unpacked: UnpackType, free: Collection[TypeVarId] = ()) -> Symbol:
+    """The star of `*Lead`, or that of `*tuple[int, ...]`, which is the same as no other."""
+    variable = unpacked.type
+    if not isinstance(variable, TypeVarTupleType):
+        return ANY_AXES
+    key = f"*{variable.name}:{variable.id.namespace}:{variable.id.raw_id}:{variable.id in free}"
+    return Symbol(key, f"*{variable.name.rpartition('.')[2]}", origin=unpacked, starred=True)
+
+
 def symbol_of(variable: TypeVarType, free: bool = False) -> Symbol:
     """The symbol of a generic size. A free one stays apart from the same variable in a recursive call."""
     key = f"{variable.name}:{variable.id.namespace}:{variable.id.raw_id}:{variable.id.meta_level}:{free}"
@@ -90,6 +119,8 @@ def size_of(typ: Type, free: Collection[TypeVarId] = ()) -> Extent:
     typ = get_proper_type(typ)
     if isinstance(typ, Instance) and typ.last_known_value:
         typ = typ.last_known_value
+    if isinstance(typ, UnpackType):
+        return from_atom(star_symbol(typ, free))
     if isinstance(typ, LiteralType):
         return typ.value if type(typ.value) is int else UNKNOWN
     if isinstance(typ, TypeVarType):
@@ -124,7 +155,7 @@ def size_type(size: Extent, lookup: Lookup) -> Type:
         factors = [literal(factor)] * (factor != 1 or not monomial) + list(map(atom_type, monomial))
         return reduce(lambda left, right: apply("Mul", left, right), factors)
 
-    if size is UNKNOWN:
+    if bounded(size) is UNKNOWN:
         return anything()
     if isinstance(size, int):
         return literal(int(size))

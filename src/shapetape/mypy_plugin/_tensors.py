@@ -19,6 +19,7 @@ from mypy.types import (
 )
 
 from shapetape._shapes.sizes import Shape
+from shapetape._shapes.stars import ANY_AXES, star_of, star_position
 from shapetape._shapes.table.outcomes import common
 from shapetape.mypy_plugin._sizes import Lookup, anything, is_integer, size_of, size_type
 
@@ -39,11 +40,15 @@ _EITHER = ("shapetape._autodiff.tape.Tape", "shapetape._tensor.types.kinds.Kind"
 
 @dataclass(frozen=True)
 class Described:
-    """What a type says of a tensor. The shape is `None` if not even the rank is known."""
+    """What a type says of a tensor. The shape is `None` if not even the rank is known.
+
+    Then `starred` may still tell some axes, as it does for `TensorND[tuple[*Lead, D]]`.
+    """
 
     shape: Shape | None
     tape: Type
     kind: Type
+    starred: Shape | None = None
 
 
 def class_name(typ: Type) -> str | None:
@@ -90,8 +95,10 @@ def describe(typ: Type, free: Collection[TypeVarId] = ()) -> Described | None:
     *sizes, tape, kind = map(_meant, args)
     if info.name == "TensorND":
         listed = get_proper_type(sizes[0])
-        if not isinstance(listed, TupleType) or any(isinstance(item, UnpackType) for item in listed.items):
+        if not isinstance(listed, TupleType):
             return Described(None, tape, kind)
+        if any(isinstance(item, UnpackType) for item in listed.items):
+            return Described(None, tape, kind, tuple(size_of(size, free) for size in listed.items))
         sizes = listed.items
     shape = None if info.fullname == UNRANKED else tuple(size_of(size, free) for size in sizes)
     return Described(shape, tape, kind)
@@ -130,11 +137,12 @@ def either(a: Described, b: Described) -> Described:
 
 
 def tensor_type(tensor: Described, lookup: Lookup) -> Instance:
-    """The type of a tensor."""
-    if tensor.shape is None:
+    """The type of a tensor, whose shape may have a star."""
+    star = None if tensor.shape is None else star_position(tensor.shape)
+    if tensor.shape is None or (star is not None and star_of(tensor.shape[star]) == ANY_AXES):
         return Instance(lookup(UNRANKED), [tensor.tape, tensor.kind])
     sizes = [size_type(size, lookup) for size in tensor.shape]
-    if len(sizes) > 4:
+    if len(sizes) > 4 or star is not None:
         return Instance(lookup(f"{RANKS}.TensorND"), [tuple_type(sizes, lookup), tensor.tape, tensor.kind])
     return Instance(lookup(f"{RANKS}.Tensor{len(sizes)}D"), [*sizes, tensor.tape, tensor.kind])
 

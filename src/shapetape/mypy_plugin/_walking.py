@@ -23,7 +23,9 @@ from shapetape.mypy_plugin._sizes import (
     size_of,
     size_type,
 )
-from shapetape.mypy_plugin._tensors import MODULE, TENSOR, class_name
+from shapetape.mypy_plugin._tensors import MODULE, RANKS, TENSOR, class_name, describe, tensor_type
+
+_ANY_RANK = f"{RANKS}.TensorND"
 
 
 def parts(typ: Type) -> Iterator[Type]:
@@ -101,6 +103,8 @@ def normalized(typ: Type, lookup: Lookup) -> Type:
             return None
         if part.type.fullname in ARITHMETIC:
             return size_type(size_of(part), lookup)
+        if part.type.fullname == _ANY_RANK and (tensor := describe(part)) and tensor.shape is not None:
+            return tensor_type(tensor, lookup)  # `*Lead` may have turned out short enough for `Tensor2D`.
         variables = part.type.defn.type_vars
         plain = [is_plain_int(arg) and is_size_variable(v) for arg, v in zip(part.args, variables)]
         if not any(plain) or len(part.args) != len(variables):

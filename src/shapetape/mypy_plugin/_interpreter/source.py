@@ -1,0 +1,92 @@
+"""A module's text, and what can be told from it without running it."""
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+# The methods by which lists and dicts change.
+MUTATORS = frozenset(
+    {"append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear"}
+    | {"sort", "reverse", "update", "setdefault", "add"}
+)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Source:
+    """A module of the program."""
+
+    def __init__(self, name: str, path: str, text: str) -> None:
+        self.name, self.text = name, text
+        self.package = name if path.endswith("__init__.py") else name.rpartition(".")[0]
+        self.tree = ast.parse(text)
+        self.length = text.count("\n")
+
+    @cached_property
+    def changed_attributes(self) -> frozenset[str]:
+        """The attributes that are set or edited other than by an `__init__` on its own `self`."""
+        found = set()
+        for function, target in self._changes:
+            if isinstance(target, ast.Attribute):
+                own = isinstance(target.value, ast.Name) and target.value.id == "self"
+                if not (own and getattr(function, "name", "") in ("__init__", "__post_init__")):
+                    found.add(target.attr)
+        return frozenset(found)
+
+    @cached_property
+    def changed_globals(self) -> frozenset[str]:
+        """The module's variables that may hold something else by the time that a function is called."""
+        seen, found = set(), set()
+        for function, target in self._changes:
+            if isinstance(target, ast.Name):
+                is_store = isinstance(target.ctx, ast.Store)
+                if (target.id in seen and is_store) if function is None else not is_store:
+                    found.add(target.id)
+                if function is None:
+                    seen.add(target.id)
+        return frozenset(found)
+
+    @cached_property
+    def _changes(self) -> list[tuple[ast.AST | None, ast.expr]]:
+        return list(changes_in(self.tree))
+
+
+def changes_in(root: ast.AST) -> Iterator[tuple[ast.AST | None, ast.expr]]:
+    """Each name or attribute that is assigned or edited, with the innermost function that does so.
+
+    A name that is edited in place, or declared `global` or `nonlocal`, comes as one that is loaded.
+    """
+    stack: list[tuple[ast.AST | None, ast.AST]] = [(None, root)]
+    while stack:
+        function, node = stack.pop()
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            yield function, _container(node)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            yield from ((function, ast.Name(name, ast.Load())) for name in node.names)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            if node.func.attr in MUTATORS:
+                yield function, _container(node.func.value)
+            elif node.func.attr == "register_buffer" and node.args and isinstance(node.args[0], ast.Constant):
+                yield function, ast.Attribute(node.func.value, str(node.args[0].value))
+        elif isinstance(node, ast.Name | ast.Constant):
+            continue
+        # The names that a class body or a comprehension assigns are its own.
+        is_scope = isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.comprehension))
+        stack += [(node if is_scope else function, child) for child in ast.iter_child_nodes(node)]
+
+
+def is_generator(function: ast.AST) -> bool:
+    """Whether a function yields."""
+    stack = list(ast.iter_child_nodes(function))
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            return True
+        if not isinstance(node, _FUNCTIONS):
+            stack += ast.iter_child_nodes(node)
+    return False
+
+
+def _container(target: ast.expr) -> ast.expr:
+    while isinstance(target, ast.Subscript):
+        target = target.value
+    return target
