@@ -42,7 +42,9 @@ def test_on_symbols_every_known_size_is_the_real_one(verdicts):
             and revealed != "unknown"
             and all(step.shape)
         ):
-            sizes = eval(revealed.replace("?", "None"), values)
+            sizes = list(eval(revealed.replace("?", "None").replace("(...)", "(...,)"), values))
+            if ... in sizes:
+                sizes[sizes.index(...) : sizes.index(...) + 1] = [None] * (len(step.shape) - len(sizes) + 1)
             assert all(size in (None, real) for size, real in zip(sizes, step.shape, strict=True)), (
                 step,
                 revealed,

@@ -41,7 +41,7 @@ from shapetape._tensor.types.ranked import Ranked as _Ranked
 _T = TypeVar("_T", bound=_Tape, default=_NoneTape)
 _K = TypeVar("_K", bound=_Kind, default=_Real)
 _V = TypeVar("_V", bound=_Tape)
-_Sizes = TypeVar("_Sizes", bound=tuple[int, ...], default=Any)
+_Sizes = TypeVar("_Sizes", bound=tuple[Any, ...], default=Any)
 _X = TypeVar("_X")
 _Size: TypeAlias = _X | int
 
