@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -28,47 +29,46 @@ def propagate(
     records: list[Record], cotangents: dict[int, Operand], wanted: Collection[int] | None
 ) -> dict[int, Operand]:
     """Carry `cotangents` back to the `wanted` ids, or to all. Empties `records`, to free them as it goes."""
-    relevant = None if wanted is None else _downstream(records, wanted)
+    is_needed = bool if wanted is None else _downstream(records, wanted).__contains__
     observers = current_observers()
-    untraced = trace_context.get() is None
+    on_host = np.ndarray if trace_context.get() is None else None
     sums = _Sums(cotangents)
+    widened = sums.widened
     try:
         while records:
-            record = records.pop()
-            result_id, primitive, ids, operands, params, result, _ = record
+            result_id, primitive, ids, operands, params, result, _ = record = records.pop()
             if result_id not in cotangents:
                 continue
-            if result_id in sums.widened:
+            if widened and result_id in widened:
                 sums.finish(result_id)
-            cotangent = (
-                cotangents[result_id] if wanted is None or result_id in wanted else cotangents.pop(result_id)
-            )
-            needed = [id is not None for id in ids] if relevant is None else [id in relevant for id in ids]
+            kept = wanted is None or result_id in wanted
+            cotangent = cotangents[result_id] if kept else cotangents.pop(result_id)
+            needed = [*map(is_needed, ids)]
             if True not in needed:
                 continue
             for observer in observers:
                 observer.differentiating(record)
             pullback, work = primitive.pullback, primitive.work
-            if not (untraced and work and pullback and type(cotangent) is type(result) is np.ndarray):
+            if not (type(cotangent) is on_host is type(result) and work and pullback):
                 pullback = pullback or _pullback_by_expansion(primitive)
                 shares = pullback(needed, cotangent, result, *operands, **params)
             elif _COST * (work(*operands, **params) or cotangent.size) < offload.LARGE:
                 shares = DIRECT.copy().run(pullback, needed, cotangent, result, *operands, **params)
             else:
                 shares = offload.native().backward(primitive, needed, (cotangent, result, *operands), params)
-            for id, share in zip(ids, shares):
-                if share is None or id is None:
-                    continue
-                if id in cotangents or isinstance(share, SparseCotangent):
-                    sums.add(id, share)
-                else:
+            for id, share in itertools.compress(zip(ids, shares), needed):
+                if type(share) is np.ndarray and id not in cotangents:
                     cotangents[id] = share
+                elif share is not None:
+                    sums.add(id, share)
     finally:
         for observer in observers:
             observer.differentiating(None)
-    for id in list(sums.widened):
+    for id in list(widened):
         sums.finish(id)
-    return cotangents if wanted is None else {id: g for id, g in cotangents.items() if id in wanted}
+    for id in () if wanted is None else cotangents.keys() - wanted:
+        del cotangents[id]
+    return cotangents
 
 
 class _Sums:
@@ -90,6 +90,8 @@ class _Sums:
         if isinstance(share, SparseCotangent):
             self._totals[id] = share.added_to(total, id in self._owned)
             self._owned.add(id)
+        elif total is None:
+            self._totals[id] = share
         else:
             self._totals[id] = add(total, cast(share, dtype=FLOAT32) if id in self.widened else share)
 

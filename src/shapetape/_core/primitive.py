@@ -106,7 +106,7 @@ class Primitive:
             return result if type(result) is np.ndarray else np.asarray(result)
         for operand in operands:
             if type(operand) not in _ON_HOST:
-                if any(isinstance(x, Value) for x in operands):
+                if isinstance(operand, Value) or any(isinstance(x, Value) for x in operands):
                     return dispatch.apply(self, None, *operands, **params)
                 return self.run(operands, params)
         if not operands or trace_context.get() is not None:

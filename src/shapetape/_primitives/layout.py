@@ -210,12 +210,13 @@ def zeros_like(x: Operand) -> Operand:
 
 def narrow(x: Operand, axis: int, start: int, size: int, step: int = 1) -> Operand:
     """A slice along one axis."""
-    rank = len(x.shape)
+    shape = x.shape
+    after = len(shape) - axis - 1
     return slice_(
         x,
-        starts=with_size((0,) * rank, axis, start),
-        sizes=with_size(x.shape, axis, size),
-        steps=with_size((1,) * rank, axis, step),
+        starts=(0,) * axis + (start,) + (0,) * after,
+        sizes=(*shape[:axis], size, *shape[axis + 1 :]),
+        steps=(1,) * axis + (step,) + (1,) * after,
     )
 
 

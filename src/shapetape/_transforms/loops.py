@@ -148,8 +148,7 @@ class _Carry:
                     operation, leaves[at], FLOAT64, self._form.tensors[at].device
                 )
         tensors = on_one_tape(operation, *self._form.tensors, *companions)
-        # Snapshots, so that a body that edits its carry leaves `init` alone.
-        self.tensors = [alias(x, x._tape) for x in tensors[: len(leaves)]]
+        self.tensors = _snapshots(tensors[: len(leaves)])
         self.companions = tensors[len(leaves) :]
 
     def holding(self, tensors: Sequence[Value]) -> Any:
@@ -159,11 +158,11 @@ class _Carry:
         return self._form.holding(self.tensors)
 
     def advance(self, tree: Any) -> None:
-        self.tensors = [alias(x, x._tape) for x in self.checked(tree)]
+        self.tensors = _snapshots(self.checked(tree))
 
     def checked(self, tree: Any) -> list[Any]:
         """The tensors of the next carry."""
-        tensors = self._form._replace(tensors=self.tensors).alike(self.operation, tree)
+        tensors = self._form.alike(self.operation, tree, self.tensors)
         if tensors is None:
             raise TypeError(
                 f"{self.operation}: the function must return a carry that is nested like the first one"
@@ -194,6 +193,11 @@ class _Carry:
         return settled
 
 
+def _snapshots(tensors: Sequence[Value]) -> list[Any]:
+    """Tensors that later edits cannot reach. A taped one allows none."""
+    return [x if x._tape is not None else alias(x, None) for x in tensors]
+
+
 def _pair(returned: Any) -> Sequence[Any]:
     if not isinstance(returned, (tuple, list)) or len(returned) != 2:
         raise TypeError(NOT_A_PAIR)
@@ -201,7 +205,7 @@ def _pair(returned: Any) -> Sequence[Any]:
 
 
 def _scan_in_python(f: Callable[..., Any], carry: _Carry, xs: Tensors, size: int, reverse: bool) -> Any:
-    order, columns = -1 if reverse else 1, list(map(_slices, xs.tensors))
+    order, columns = -1 if reverse else 1, [x.unbind(0) for x in xs.tensors]
     form, rows = None, []
     for position in range(size)[::order]:
         tree, y = _pair(f(carry.tree(), xs.holding([column[position] for column in columns])))
@@ -209,17 +213,10 @@ def _scan_in_python(f: Callable[..., Any], carry: _Carry, xs: Tensors, size: int
         form = form or Tensors.of("scan", y)
         if (row := form.alike("scan", y)) is None:
             raise TypeError("scan: the function must return a y that is nested alike in every round")
-        rows.append([alias(x, x._tape) for x in row])
+        rows.append(_snapshots(row))
     assert form is not None
     stacks = (stack(list(column)) for column in zip(*rows[::order]))
     return form.holding([relabel(ys, axes_of((size, *ys.shape[1:]))) for ys in stacks])
-
-
-def _slices(x: Any) -> list[Any]:
-    """The slices along the first axis, by halving. A slice of the whole has a gradient as big as that."""
-    if int(x.shape[0]) <= 2:
-        return list(x.unbind(0))
-    return [part for half in x.chunk(2, 0) for part in _slices(half)]
 
 
 def _scan_as_primitive(f: Callable[..., Any], carry: _Carry, xs: Tensors, size: int, reverse: bool) -> Any:

@@ -46,18 +46,20 @@ class Tensors(NamedTuple):
 
     def holding(self, tensors: Sequence[Any]) -> Any:
         """The tree, with other tensors."""
+        if len(tensors) == len(self.others):
+            return self.structure.unflatten(tensors)
         remaining = iter(tensors)
         return self.structure.unflatten(next(remaining) if leaf is ... else leaf for leaf in self.others)
 
-    def alike(self, operation: str, tree: Any) -> list[Any] | None:
+    def alike(self, operation: str, tree: Any, partners: Sequence[Value] = ()) -> list[Any] | None:
         """The tensors of a tree that is nested like this one, or None. A number takes its partner's dtype."""
         leaves = trees.subtrees(self.structure, tree)
         if leaves is None:
             return None
         found: list[Any] = []
         for own, leaf in zip(self.others, leaves):
-            if own is ... and _is_data(leaf):
-                like = self.tensors[len(found)]
+            if own is ... and not isinstance(leaf, Value) and _is_data(leaf):
+                like = (partners or self.tensors)[len(found)]
                 leaf = from_data(operation, leaf, like.dtype if type(leaf) in NUMBERS else None, like.device)
             if own is ... and isinstance(leaf, Value):
                 found.append(leaf)

@@ -15,6 +15,8 @@ from shapetape._primitives import layout, products
 
 # Views that cost nothing in the body, and that the loop would otherwise have to lay out in memory.
 _FREE = (layout.reshape, layout.broadcast, layout.slice_)
+# A product of so few rows reads a transposed operand in place, as it does best.
+_FEW_ROWS = 4
 
 
 def inlined(node: Node, is_native: bool) -> list[Operand] | None:
@@ -72,7 +74,7 @@ def _with_plain_weights(body: Graph, fixed: int) -> Graph:
         new[node] = reapplied(node, new)
         if node.primitive is products.matmul and node.params["transpose_b"] and node in varying:
             a, b = new[node].operands
-            if node.operands[1] not in varying and len(b.shape) == 2:
+            if node.operands[1] not in varying and len(b.shape) == 2 and a.shape[-2] > _FEW_ROWS:
                 plain = applied(layout.permute, [b], {"axes": (1, 0)})
                 new[node] = applied(products.matmul, [a, plain], {**node.params, "transpose_b": False})
     return Graph(body.inputs, effects=[new[x] for x in body.effects], outputs=[new[x] for x in body.outputs])
