@@ -21,6 +21,7 @@ from shapetape._compiler.jit.watch.kinds import Kind, is_ours, is_written_in_pyt
 
 # Up to this length each item has a guard of its own, which is quick and lets a number become an input.
 _SHORT = 32
+_SCALARS = frozenset((bool, int, float, str, types.NoneType))
 _ARRAY_LAYOUT = ("shape", "dtype", "ndim", "size")
 _NATIVE_ATTRIBUTES = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -98,7 +99,10 @@ class Outside:
         guard = self.tallies.pop(identity, None) or Guard(place, place.read())
         is_count = is_tally and (type(guard.expected) in (int, float) or place.put is None)
         (self.tallies if is_count else self.guards)[identity] = guard
-        self.add(guard.expected, place.name)
+        if type(value := guard.expected) not in _SCALARS:
+            self.add(value, place.name)
+            if value in self and not isinstance(value, type):
+                self.objects[id(value)] = value, place.name
 
     def write(self, place: Place) -> None:
         """Note that `place` is about to be assigned."""
@@ -295,5 +299,5 @@ def _parts(thing: Any, kind: Kind, deep: bool) -> Iterable[Any]:
     if kind is Kind.INSTANCE and is_ours(type(thing)) and hasattr(thing, "__wrapped__"):
         return (thing.__wrapped__,)  # A compiled function, without its captures.
     if kind is Kind.FROZEN or (deep and kind not in (Kind.TENSOR, Kind.ITERATOR)):
-        return [part for part in gc.get_referents(thing) if type(part) not in (int, float, str)]
+        return [part for part in gc.get_referents(thing) if type(part) not in _SCALARS]
     return ()

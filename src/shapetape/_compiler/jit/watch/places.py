@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import keyword
 import operator
 import types
@@ -29,12 +28,14 @@ def lookup(kind: type, name: str) -> Any:
 
 def stored(owner: object, name: str) -> Any:
     """An attribute, as it is without the user's `__getattribute__` and `__getattr__`."""
-    for base in type(owner).__mro__:
-        if type(get := base.__dict__.get("__getattribute__")) is types.WrapperDescriptorType:
-            with contextlib.suppress(AttributeError, ReferenceError):
-                return get(owner, name)
-            break
-    return ABSENT
+    get: Any = type(owner).__getattribute__
+    if type(get) is not types.WrapperDescriptorType:
+        found = (vars(base).get("__getattribute__") for base in type(owner).__mro__)
+        get = next(x for x in found if type(x) is types.WrapperDescriptorType)
+    try:
+        return get(owner, name)
+    except (AttributeError, ReferenceError):
+        return ABSENT
 
 
 def attribute(owner: object, name: str, path: str) -> Place:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import FrameType
 from typing import Any, Protocol
 
@@ -20,6 +20,9 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 class Listener(Protocol):
     """Decides which frames to follow."""
 
+    # The ids of the globals of the modules whose frames are, just now, of no interest at all.
+    skipped: Container[int]
+
     def enter(self, frame: FrameType) -> Follower | None:
         """Called when any frame starts or resumes."""
 
@@ -33,7 +36,7 @@ class Stepper:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._outer = sys.gettrace()
-        self._hook = self._enter
+        self._hook = self._enter if self._outer else self._skipping()
         self._suspended: set[FrameType] = set()
         self._frames_entered = self._frames_open = 0
 
@@ -73,10 +76,23 @@ class Stepper:
             self._listener.lose_track("a debugger took over while it was captured")
         return result
 
+    def _skipping(self) -> Callable[[FrameType, str, Any], Any]:
+        """`_enter`, with a quick way out for most calls, which are from one of our functions to another."""
+        listener, enter = self._listener, self._enter
+
+        def hook(frame: FrameType, event: str, argument: Any) -> Any:
+            return None if id(frame.f_globals) in listener.skipped else enter(frame, event, argument)
+
+        return hook
+
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._frames_entered += 1
         outer = self._outer and self._pass_on(self._outer, frame, event, argument)
-        follower = self._guarded(self._listener.enter, frame)
+        try:
+            follower = self._listener.enter(frame)
+        except Exception as error:
+            follower = None
+            self._fail(error)
         if follower is None:
             return outer
         self._frames_open += 1
@@ -86,7 +102,10 @@ class Stepper:
             if outer and event != "opcode":
                 outer = self._pass_on(outer, frame, event, argument) or outer
             if event != "line":
-                self._guarded(follower, frame, event, argument)
+                try:
+                    follower(frame, event, argument)
+                except Exception as error:
+                    self._fail(error)
             if event == "return":
                 self._frames_open -= 1
                 # Turning them off now would, from Python 3.13, affect the frames of a recursive call too.
@@ -108,10 +127,6 @@ class Stepper:
             sys.settrace(self._hook)
         return result
 
-    def _guarded(self, handle: Callable[..., Any], *event: Any) -> Any:
+    def _fail(self, error: Exception) -> None:
         """An odd object may raise when it is looked at. That must not fail the user's function."""
-        try:
-            return handle(*event)
-        except Exception as error:
-            self._listener.lose_track(f"following it raised {error!r}")
-            return None
+        self._listener.lose_track(f"following it raised {error!r}")

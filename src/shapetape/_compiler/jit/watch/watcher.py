@@ -7,7 +7,7 @@ import inspect
 import operator
 import os
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,9 +23,9 @@ from shapetape._compiler.jit.watch.stepping import Follower, Stepper
 from shapetape._compiler.jit.watch.uses import PASS_IT_IN, Depth, Uses
 from shapetape._core.axes import axes_of
 from shapetape._core.context import attribute_watcher, outermost_capture
-from shapetape._core.value import Value, new_value
+from shapetape._core.value import CLASS_OF_RANK, Value, new_value
 from shapetape._devices.dtypes import is_real
-from shapetape._kernels.cpu.runtime.frames import NULL, slot, slots_of
+from shapetape._kernels.cpu.runtime.frames import NULL, objects_in, slots_of
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
@@ -40,6 +40,7 @@ _TAKE_SCALARS = words(
 )
 # Guarded as they are, without asking whether a class has them.
 _PRIVATE_STATE = ("_version", "_training", "_origin", "_settings")
+_EVERYTHING = range(1 << 64)
 _READ_FILES = ("load", "loadtxt", "genfromtxt", "load_checkpoint")
 # The actions whose Python callee, if they have one, returns straight to the frame's stack.
 _RETURN_HERE = ("load_attribute", "load_inherited", "load_item")
@@ -76,6 +77,10 @@ class Watcher:
         # From Python 3.13, a thread that runs the same code without being followed turns its events off.
         self.has_gaps = False
         self._ran: set[int] = set()
+        self._declared: set[tuple[int, str, bool]] = set()
+        # While unfollowed code runs this is `_unfollowed`, and while followed code does it is empty.
+        self.skipped: Container[int] = ()
+        self._unfollowed: set[int] = set()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function`. Those of its arguments that are outside must have been added already."""
@@ -104,29 +109,30 @@ class Watcher:
         code, caller = frame.f_code, self._frames.get(frame.f_back)
         kind = code_kind(frame.f_globals.get("__name__") or "", code.co_filename)
         if kind is Code.IGNORED or (caller is not None and caller.prints):
-            self._ignoring = True
+            self._ignoring, self.skipped = True, _EVERYTHING
             return self._ignore
         if code is _start.__code__:
             kind = Code.LAYER
         elif kind is Code.USER:
             self._ran.add(id(code))
             self.outside.run(code)
-            self.outside.add(frame.f_globals, "globals()")
-        elif kind is not Code.LAYER and caller is None:
-            return None
-        elif kind is Code.LIBRARY and caller is not None:
-            self._enter_library(frame, caller)
-            return None
-        elif kind is Code.WRAPPER:
+            if frame.f_globals not in self.outside:
+                self.outside.add(frame.f_globals, "globals()")
+        elif kind is not Code.LAYER and (caller is None or kind is not Code.STANDARD):
+            if kind is Code.LIBRARY and caller is not None:
+                self._enter_library(frame, caller)
+            self._unfollowed.add(id(frame.f_globals))
+            self.skipped = self._unfollowed
             return None
         self._frames[frame] = _Frame(frame, kind)
         return self._step
 
     def _ignore(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        self._ignoring = event != "return"
+        if event == "return":
+            self._ignoring, self.skipped = False, ()
 
     def _step(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        state = self._frames[frame]
+        state, self.skipped = self._frames[frame], ()
         if event != "opcode":
             self._settle(state, None)
             self._arrive(state, EXIT if event == "return" else None, frozenset())
@@ -142,16 +148,16 @@ class Watcher:
         if instruction is state.instruction and offset > state.offset:
             return
         state.offset, state.instruction = offset, instruction
-        if instruction.action is not None:
-            self._arrive(state, instruction.offset, instruction.followers)
-        if instruction.action == "finish_call":
-            return
-        if state.operands:
+        action = instruction.action
+        if state.operands and action != "finish_call":
             self._settle(state, instruction.top)
-        state.calls_natively, state.prints = instruction.action not in _RETURN_HERE, False
-        if instruction.action is not None:
-            operands = [slot(state.slots, index) for index in instruction.operands]
-            getattr(self, instruction.action)(state, instruction, *operands)
+        if action is None:
+            state.calls_natively, state.prints = True, False
+            return
+        self._arrive(state, instruction.offset, instruction.followers)
+        if action != "finish_call":
+            state.calls_natively, state.prints = action not in _RETURN_HERE, False
+            getattr(self, action)(state, instruction, *objects_in(state.slots, instruction.operands))
 
     def _arrive(self, state: _Frame, offset: int | None, followers: frozenset[int]) -> None:
         if state.followers and offset is not None and offset not in state.followers:
@@ -161,7 +167,7 @@ class Watcher:
     def _settle(self, state: _Frame, top: int | None) -> None:
         """Deal with the outcome of an instruction on varying numbers. `top` is None if it has raised."""
         if state.receive is not None and top is not None:
-            state.receive(slot(state.slots, top - 1))
+            state.receive(*objects_in(state.slots, range(top - 1, top)))
         else:
             for operand in state.operands:
                 self.numbers.pin(operand)
@@ -182,14 +188,20 @@ class Watcher:
                 variables[name] = _input(self.numbers.take(value), reals[0])
                 caller.operands = [x for x in caller.operands if x is not value]
                 continue
+            if isinstance(value, Value):
+                continue
             self.uses.use(value, Depth.DATA)
             if self.numbers and (plain := ordinary(value)) is not value:
                 variables[name] = plain
 
     def _declare(self, owner: object, name: str, is_write: bool) -> None:
         """Serves `depends_on` and `assigns`, whose own frames are of no interest."""
-        ignoring, self._ignoring = self._ignoring, True
+        if (id(owner), name, is_write) in self._declared:
+            return
+        before, self._ignoring, self.skipped = (self._ignoring, self.skipped), True, _EVERYTHING
         try:
+            if owner in self.outside or isinstance(owner, ContextVar):
+                self._declared.add((id(owner), name, is_write))
             if is_write:
                 self.outside.write_attribute(owner, name)
             elif isinstance(owner, ContextVar):
@@ -202,7 +214,7 @@ class Watcher:
                     self.outside.read_attribute(owner, name)
                     self.uses.use(place.read(), Depth.DATA)
         finally:
-            self._ignoring = ignoring
+            self._ignoring, self.skipped = before
 
     # The actions of `bytecode`. Each is called before its instruction runs, with the operands.
 
@@ -227,6 +239,8 @@ class Watcher:
 
     def load_attribute(self, state: _Frame, instruction: Instruction, owner: Any) -> None:
         self.numbers.pin(owner)
+        if type(owner) in CLASS_OF_RANK and owner not in self.outside:
+            return
         found = places.lookup(type(owner), instruction.argument)
         if isinstance(found, property) and not calls.runs_python(found.fget):
             self.uses.use(owner, Depth.ALL)

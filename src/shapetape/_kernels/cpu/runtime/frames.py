@@ -20,7 +20,7 @@ _WORD = ctypes.sizeof(ctypes.c_void_p)
 _TAG = 3
 _LONGEST_HEADER = 16
 
-_word_at = ctypes.c_size_t.from_address
+_word_at, _object_at = ctypes.c_size_t.from_address, ctypes.py_object.from_address
 
 
 def can_read_frames() -> bool:
@@ -39,12 +39,17 @@ def slots_of(frame: FrameType) -> int:
     return _interpreter_frame(frame) + (_header_size() or 0)
 
 
-def slot(slots: int, index: int) -> Any:
-    """The object in a slot, which must be in use: a variable, or an operand of the next instruction."""
-    word = _word_at(slots + index * _WORD).value
-    if word <= _TAG or word & _TAG == _TAG:
-        return NULL
-    return ctypes.cast(word & ~_TAG, ctypes.py_object).value
+def objects_in(slots: int, indices: range) -> list[Any]:
+    """The objects in some slots, which must be in use: variables, or operands of the next instruction."""
+    found = []
+    for index in indices:
+        word = _word_at(address := slots + index * _WORD).value
+        if word <= _TAG or word & _TAG == _TAG:
+            found.append(NULL)
+        else:
+            holder = ctypes.cast(word & ~_TAG, ctypes.py_object) if word & _TAG else _object_at(address)
+            found.append(holder.value)
+    return found
 
 
 def _interpreter_frame(frame: FrameType) -> int:
