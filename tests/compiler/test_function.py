@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import shapetape as st
-from shapetape import nn
+from shapetape import nn, optim
 
 
 class Batch(st.Dim): ...
@@ -231,3 +231,50 @@ def test_a_repeated_call_still_notices_other_containers_and_values():
 def test_a_compiled_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     assert pickle.loads(pickle.dumps(st.compile(abs)))(st.tensor(-2.0)).item() == 2
+
+
+def test_a_dataclass_keeps_what_post_init_adds():
+    @dataclasses.dataclass
+    class Batch:
+        x: object
+        width: int
+
+        def __post_init__(self):
+            self.scale, self.doubled, self.table = 1 / self.width, self.x * 2, table
+
+    table = np.ones(1)
+    compiled = st.compile(lambda batch: Batch(batch.doubled * batch.scale * batch.table[0], 1))
+    for value, table[0] in [(1.0, 1), (2.0, 1), (3.0, 1), (3.0, 1), (3.0, 5)]:
+        assert compiled(Batch(st.tensor(value), 4)).doubled.item() == value * table[0]
+    batch = Batch(st.ones(), 4)
+    batch.scale = 1.0
+    assert compiled(batch).x.item() == 10
+    with pytest.raises(st.CaptureError, match="cannot change"):
+        st.compile(lambda batch: setattr(batch, "scale", 2.0))(batch)
+
+
+def test_gradients_that_are_passed_in_can_be_clipped():
+    w = nn.Parameter(st.ones(1))
+    clip, captures = counted(lambda grads: optim.clip_grad_norm_(grads, [w], 2.0))
+    for slope in (1.0, 5.0, 7.0):
+        grads = (w.trace() * slope).sum().backward(wrt=[w])
+        assert (clip(grads).item(), grads[w].item()) == pytest.approx((slope, min(slope, 2)))
+    assert len(captures) == 1
+
+
+def test_load_state_dict_copies_afresh_at_each_call():
+    def tied():
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        model[1].weight = model[0].weight
+        return model
+
+    online, target = tied(), tied().to("float64")
+    sync, captures = counted(lambda: target.load_state_dict(online.state_dict()))
+    for value in (1.0, 2.0, 3.0):
+        online[0].weight.fill_(value)
+        assert sync() == ([], [], [])
+        online[0].weight.fill_(0)
+        assert target[1].weight.tolist() == [[value] * 2] * 2
+    assert len(captures) == 1
+    with pytest.raises(st.ShapeError, match="missing from the source"):
+        st.compile(lambda: target.load_state_dict({}))()

@@ -139,6 +139,7 @@ VARYING = [
     "sum(x * weight for weight in d.values())",
     "(lambda *args, **kwargs: args[0] * kwargs['b'])(c.a, b=w[0])",
     "m(x) + m(x)",
+    "st.tensor(a) + st.zeros().copy_(a) + (x > 0) * a + st.ones(dtype='int64') / a",
     "st.while_loop(lambda v: v < 9, lambda v: v + a, x) + st.scan(lambda v, _: (v * a, v), x, length=2)[0]",
     "x * C.a * half",
 ]
@@ -152,7 +153,7 @@ PINNED = [
     "np.array([a])[0]",
     "st.full((2,), a).sum()",
     "st.Operation('op', (lambda b: lambda v: v * b)(a))(x)",
-    "(st.ones(dtype='int64') * a).to('float32')",
+    "(st.ones(dtype='int64') * n).to('float32')",
     "a.real",
     "{a: 1.0}.get(0.5, 2.0)",
 ]
@@ -182,7 +183,7 @@ def test_a_number_that_changes_often_becomes_an_input(factor, captures):
 
 
 @pytest.mark.filterwarnings("error")
-def test_annealed_training_is_compiled_three_times(monkeypatch, captures):
+def test_annealed_training_follows_eager_with_few_captures(monkeypatch, captures):
     monkeypatch.undo()
     runs = []
     for wrap in (lambda f: f, st.compile):
@@ -192,6 +193,7 @@ def test_annealed_training_is_compiled_three_times(monkeypatch, captures):
 
         @wrap
         def step(x, beta, *, count, model=model, optimizer=optimizer):
+            optimizer.lr = beta / 4
             y = model(x.trace())
             loss = (y - 1).square().mean() * (count / 20) + beta * y.abs().mean() * model.scale
             optimizer.step(loss.backward(wrt=model))
@@ -203,6 +205,8 @@ def test_annealed_training_is_compiled_three_times(monkeypatch, captures):
             runs[-1].append(step(st.ones(2, 3), count / 40, count=count).item())
     np.testing.assert_allclose(*runs, rtol=1e-5)
     assert step.explain().count("step(") <= 5
+    with pytest.raises(ValueError, match="lr must be"):
+        step(st.ones(2, 3), -1.0, count=1)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -216,6 +220,53 @@ def test_generated_programs_agree_with_a_capture_at_every_call(seed):
         for change in changes:
             exec(change, eager), exec(change, space)
             assert values(step, 1) == pytest.approx(values(eager["function"], 1), rel=1e-4), source
+
+
+_SIZED = """
+c = Plain(short=1.0, long=1.0, limit=99, by_length={n: 1.0 for n in range(99)}, each=[1.0] * 99)
+attention = nn.MultiheadAttention(2, 1)
+def checked(x):
+    (n,) = x.shape
+    assert n <= c.limit
+    if n > c.limit:
+        raise ValueError(f"{n} is too long")
+    y = x.reshape(1, n, 1)[:, : n - 1] * st.ones(1, 1, 2) * c.long / math.sqrt(x.shape[-1] * 2)
+    return attention(y, y, y)[0].sum() + st.arange(len(x)).sum()
+def caught(x):
+    try:
+        assert len(x) < 8
+    except AssertionError:
+        return c.long
+    return c.short
+"""
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        "checked(x)",
+        "caught(x)",
+        "c.long if len(x) > 7 else c.short",
+        "c.long if x.shape[0] // 8 else c.short",
+        "(c.short, c.long)[len(x) > 7] if len(x) % 99 else 0",
+        "c.by_length[len(x)]",
+        "c.each[x.shape[0]]",
+        "getattr(c, ['short', 'long'][min(len(x) // 8, 1)])",
+        "sum(part.sum() * c.each[n + 8] for n, part in enumerate(x.split(8)))",
+    ],
+)
+def test_a_new_length_is_followed_again_unless_lengths_decide_nothing(factor, monkeypatch):
+    runs, run = [], stepping.Stepper.run
+    monkeypatch.setattr(stepping.Stepper, "run", lambda *args: runs.append(1) or run(*args))
+    space = program(_SIZED, factor)
+    step, inputs = st.compile(space["function"]), [st.ones(n) for n in (3, 4, 5, 6, 9, 9)]
+    with warnings.catch_warnings(action="ignore"):
+        for x in inputs:
+            step(x)
+        assert (len(runs) == 2) == (factor == "checked(x)")
+        space["c"].long = space["c"].by_length[9] = space["c"].each[9] = 3.0
+        for x in reversed(inputs):
+            np.testing.assert_allclose(step(x).data, space["function"](x).data, rtol=1e-5)
 
 
 def test_verifying_finds_what_escapes_the_guards(monkeypatch):

@@ -177,6 +177,8 @@ CHANGES = {
     ),
     "list on a class": ("class C: w = [1.0]", "C().w[0]", "C.w[0] = 3.0"),
     "classmethod": ("class C:\n  a = 1.0\n  @classmethod\n  def get(k): return k.a", "C.get()", "C.a = 3.0"),
+    "metaclass": ("class M(type): a = 1.0\nclass C(metaclass=M): pass", "C.a", "M.a = 3.0"),
+    "added built-in": ("__builtins__ = {**__builtins__, 'a': 1.0}", "a", "__builtins__['a'] = 3.0"),
     "another class": (_METHOD + "\nclass D:\n  def get(self): return 3.0", "c.get()", "c.__class__ = D"),
     "module's attribute": ("m = types.ModuleType('m'); m.a = 1.0", "m.a", "m.a = 3.0"),
     "module's global": (
@@ -222,6 +224,11 @@ CHANGES = {
     ),
     "default": ("def get(a=1.0): return a", "get()", "get.__defaults__ = (3.0,)"),
     "keyword default": ("def get(*, a=1.0): return a", "get()", "get.__kwdefaults__['a'] = 3.0"),
+    "signature": (
+        "import inspect\ndef f(a=1.0): pass",
+        "inspect.signature(f).parameters['a'].default",
+        "f.__defaults__ = (3.0,)",
+    ),
     "mutable default": ("w = [1.0]\ndef get(own=w): return own[0]", "get()", "w[0] = 3.0"),
     "partial": ("c = Plain(a=1.0); get = functools.partial(lambda c: c.a, c)", "get()", "c.a = 3.0"),
     "partial's keywords": ("get = functools.partial(lambda a: a, a=1.0)", "get()", "get.keywords['a'] = 3.0"),
@@ -300,6 +307,7 @@ CHANGES = {
     "merged dict": (_DICT, "{**d}['a']", "d['a'] = 3.0"),
     "copied dict": (_DICT, "dict(d)['a']", "d['a'] = 3.0"),
     "objects as keys": ("d = {Plain(a=1.0): 0}", "sum(c.a for c in d)", "next(iter(d)).a = 3.0"),
+    "pairs into a dict": ("w = [['a', 1.0]]", "(e := {}).update(w) or e['a']", "w[0][1] = 3.0"),
     "itemgetter": (_DICT, "operator.itemgetter('a')(d)", "d['a'] = 3.0"),
     "json": (_DICT, "len(json.dumps(d))", "d['a'] = 30.0"),
     "matched dict": (
@@ -336,6 +344,7 @@ CHANGES = {
     "array in a loop": (_ARRAY, "sum(a for a in w)", "w[1] = 3"),
     "array's shape": (_ARRAY, "len(w)", "w.resize(5, refcheck=False)"),
     "array's base": (_ARRAY + "; view = w[::2]", "view.sum()", "w[2] = 3"),
+    "masked array": ("w = np.ma.array([1.0, 2.0])", "w.sum()", "w[0] = np.ma.masked"),
     "large array": ("w = np.ones((99, 99))", "w.sum()", "w[50, 50] = 3"),
     "array of rank 0": ("w = np.ones(())", "w", "w[...] = 3"),
     "array of objects": ("w = np.array([Plain(a=1.0)])", "w[0].a", "w[0].a = 3.0"),

@@ -83,17 +83,18 @@ class Match:
             first, first_stored, first_array = seen.get(target._id, (name, None, None))
             if stored is first_stored:
                 continue
-            array = stored.read()
+            array = offered = stored.read()
             try:
                 array = _converted(array, target.dtype)
                 array = array if isinstance(array, SymbolicArray) else transfer(array, target.device)
             except _Unfit as error:
                 self.mismatched[name] = str(error)
                 continue
+            compared = offered if isinstance(offered, SymbolicArray) else array
             if first_stored is None:
-                seen[target._id] = name, stored, array
+                seen[target._id] = name, stored, compared
                 self.edits.append((target, array))
-            elif not _are_equal(array, first_array):
+            elif not _are_equal(compared, first_array):
                 self.mismatched[name] = f"tied to {first} here, but different from it in the source"
 
 

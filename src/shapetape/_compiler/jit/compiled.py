@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overl
 
 from shapetape._compiler.jit.capture import CapturedCall
 from shapetape._compiler.jit.replay import Replay
+from shapetape._compiler.jit.resizing import Resizing
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
 from shapetape._compiler.jit.signature import Signature, leaves_of, signature_of
 from shapetape._compiler.jit.varying import VaryingNumbers, VaryingPlaces
@@ -77,7 +78,7 @@ class Compiled(Generic[_Function]):
         # The signatures whose capture met a live tape.
         self._eager: collections.deque[Signature] = collections.deque(maxlen=cache_size)
         self._verify = verify or os.environ.get("SHAPETAPE_VERIFY_CAPTURES", "0") not in ("", "0")
-        self._numbers = VaryingNumbers()
+        self._numbers, self._resizing = VaryingNumbers(), Resizing()
         self._captures = 0
         self._warned: set[str] = set()
         # What the last capture changed after reading it.
@@ -165,7 +166,7 @@ class Compiled(Generic[_Function]):
         fresh = CapturedCall(self._function, call.args, call.kwargs, replay.varying)
         difference = fresh.single_use or first_difference(replay.transcript, transcript(fresh))
         if difference is not None:
-            doubt = "".join(f". {x.cause.capitalize()}; {x.cure}" for x in fresh.doubts[:1])
+            doubt = "".join(f". {x.cause.capitalize()}; {x.cure}" for x in fresh.reads.doubts[:1])
             raise CaptureError(
                 f"{self._name} differs from its capture, although no guard failed: {difference}{doubt}"
             )
@@ -180,17 +181,20 @@ class Compiled(Generic[_Function]):
                 raise NeedsTape(None)
             cause = self._note_miss(call)
             call = self._take_apart(call.args, call.kwargs)
+            is_plain = not (self._verify or any(call.varying))
+            borrowed = self._resizing.borrowable(call.signature, call.leaves) if is_plain else None
             try:
-                captured = CapturedCall(self._function, call.args, call.kwargs, call.varying)
+                captured = CapturedCall(self._function, call.args, call.kwargs, call.varying, borrowed)
             except NeedsTape as need:
                 if need.reason is not None:
                     self._eager.append(call.signature)
                 raise
-            self._numbers.note_pinned(captured.pinned)
+            self._numbers.note_pinned(captured.reads.pinned)
+            self._resizing.note(call.signature, call.leaves, captured)
             lines = transcript(captured) if self._verify else []
             replay = Replay(captured, call.tensors)
             replay.transcript = lines
-            if captured.single_use is None and (self._verify or not captured.doubts):
+            if captured.single_use is None and (self._verify or not captured.reads.doubts):
                 self._remember(call.signature, replay)
             # First, as a warning may be raised as an error, and a tensor that was kept needs its data.
             result = replay.run(call.tensors, (call.args, call.kwargs))
@@ -225,11 +229,16 @@ class Compiled(Generic[_Function]):
         """Warn once of each thing that cannot be replayed. True if one of them causes every capture."""
         cure = "change it outside the function, or keep it in a tensor and edit that with copy_"
         # What changes only once, such as a cache that is filled on first use, is no counter.
-        counters = [] if captured.kept else [x for x in captured.advanced if x in self._advanced]
-        self._advanced = captured.advanced
-        slow = [*captured.doubts, *((f"it changes {x}, which it also reads", cure) for x in counters[:1])]
+        counters = [] if captured.kept else [x for x in captured.reads.advanced if x in self._advanced]
+        self._advanced = captured.reads.advanced
+        slow = [
+            *captured.reads.doubts,
+            *((f"it changes {x}, which it also reads", cure) for x in counters[:1]),
+        ]
         messages = [f"is captured again at every call, because {cause}; {cure}" for cause, cure in slow]
-        messages += [f"advances {x} only when captured, not at each call; {cure}" for x in captured.tallies]
+        messages += [
+            f"advances {x} only when captured, not at each call; {cure}" for x in captured.reads.tallies
+        ]
         for message in messages:
             if message not in self._warned:
                 self._warned.add(message)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,7 @@ def conditions(guards: Iterable[Guard], names: Names) -> list[str]:
     return found
 
 
+_CHECKS_BEFORE_GENERATING = 3
 _CHECK = """
 def check():
     try:
@@ -127,10 +128,21 @@ def check():
 """
 
 
-def checker(guards: Sequence[Guard]) -> Callable[[], bool]:
-    """A function that says whether all of `guards` hold."""
-    names = Names()
-    check: Callable[[], bool] = names.define(
-        "check", _CHECK.format(" and ".join(conditions(guards, names)) or "True")
-    )
-    return check
+class Guards(tuple[Guard, ...]):
+    """All the guards of a capture."""
+
+    _checks = 0
+
+    def hold(self) -> bool:
+        """Whether all of them do. Once that has been asked a few times, generated code takes over."""
+        self._checks += 1
+        if self._checks > _CHECKS_BEFORE_GENERATING:
+            self.generated()
+        return all(guard.holds() for guard in self)
+
+    def generated(self) -> Callable[[], bool]:
+        """`hold` as straight-line code."""
+        if "hold" not in vars(self):
+            names = Names()
+            vars(self)["hold"] = names.define("check", _CHECK.format(" and ".join(conditions(self, names))))
+        return self.hold

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shapetape._compiler.jit.capture import CapturedCall, gradients_in
-from shapetape._compiler.jit.guards import checker
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, ShortcutWriter, no_shortcut
 from shapetape._compiler.runtime.backend import Runner, runner_for
 from shapetape._core.contents import owns_array
@@ -19,20 +18,16 @@ from shapetape._graph.interpreter import Interpreter, fits
 _data_of = operator.attrgetter("_data")
 _id_of = operator.attrgetter("_id")
 
-_CHECKS_BEFORE_GENERATING = 3
-
 
 class Replay:
     """A captured call, ready to run. It holds no tensor that was passed to that call."""
 
     def __init__(self, captured: CapturedCall, arguments: Sequence[Value]) -> None:
-        self.call, self.guards, self.varying = captured.call, captured.guards, captured.varying
+        self.call, self.guards, self.varying = captured.call, captured.reads.guards, captured.varying
         self.last_used = 0
         # What it does, as text, if captures are being verified.
         self.transcript: list[str] = []
         self._rebuild, self._edited, self._writes = captured.rebuild, captured.edited, captured.writes
-        self._check: Callable[[], bool] | None = None
-        self._checks = 0
 
         self._state = tuple(captured.state)
         self._state_objects = set(map(id, self._state))
@@ -42,7 +37,7 @@ class Replay:
 
         graph = captured.graph
         self._inputs, self._updated, self._kept = graph.inputs, list(graph.updates), captured.kept
-        runs_once = captured.single_use or captured.doubts
+        runs_once = captured.single_use or captured.reads.doubts
         self._runner: Runner = Interpreter(graph) if runs_once else runner_for(graph)
         aliased = self._overlap or len(set(map(_id_of, arguments))) < len(arguments)
         is_plain = self._runner.in_place and not aliased and not self._new_origins
@@ -50,12 +45,7 @@ class Replay:
 
     def holds(self, arguments: Sequence[Value]) -> bool:
         """Whether this capture serves a call of its signature."""
-        if self._check is None:
-            # Generating the check pays only for a capture that is used again and again.
-            self._checks += 1
-            if self._checks > _CHECKS_BEFORE_GENERATING:
-                self._check = checker(self.guards)
-        if not (self._check() if self._check else all(guard.holds() for guard in self.guards)):
+        if not self.guards.hold():
             return False
         if self._overlap or not self._state_ids.isdisjoint(map(_id_of, arguments)):
             return self._overlap == self._overlap_with_state(arguments)

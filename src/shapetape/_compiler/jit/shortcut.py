@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shapetape._compiler.jit.guards import Guard, Names, Place, conditions
+from shapetape._compiler.jit.guards import Guard, Guards, Names, Place, conditions
 from shapetape._compiler.jit.signature import Held, whole_parts
 from shapetape._core.turns import in_turn, once_written
 from shapetape._core.value import Value
@@ -97,9 +97,9 @@ class ShortcutWriter:
         if len(ids) > 1:
             self._conditions.append(f"len({{{', '.join(ids)}}}) == {len(ids)}")
 
-    def require_guards(self, guards: Sequence[Guard]) -> None:
+    def require_guards(self, guards: Guards) -> None:
         """Each of `guards` must hold."""
-        self._conditions += conditions(guards, self._names)
+        self._conditions.append(f"{self._name(guards.generated())}()")
 
     def assign(self, writes: Sequence[tuple[Place, object]]) -> None:
         """After the replay, give each place its value."""

@@ -68,6 +68,15 @@ def signature_of(leaves: Sequence[Any], structure: Structure, varying: Container
     return structure, _aliasing(tensors), *each
 
 
+def without_sizes(signature: Signature, leaves: Sequence[Any]) -> Signature:
+    """The signature of a call with these leaves, with only the name of each axis."""
+    structure, aliasing, *each = signature
+    for at, leaf in enumerate(leaves):
+        if isinstance(leaf, Value):
+            each[at] = tuple(map(type, leaf.shape)), *_part(leaf)[1:]
+    return structure, aliasing, *each
+
+
 def _aliasing(tensors: Sequence[Value]) -> Hashable:
     """For each tensor, the first that has its id and the first that is the same object."""
     by_id: dict[int, int] = {}

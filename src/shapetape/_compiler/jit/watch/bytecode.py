@@ -26,6 +26,8 @@ class Instruction(NamedTuple):
     argument: Any
     # Whether it is the read in `count += 1`.
     is_tally: bool
+    # Whether it is a comparison of which one outcome can only raise.
+    is_assertion: bool
     # For one with an action, and a frame's first: those that can be the next to have one, and `EXIT`.
     followers: frozenset[int]
     offset: int
@@ -61,7 +63,8 @@ _ACTIONS = {
     **_rows("use", 1, "UNARY_INVERT UNARY_POSITIVE SET_ADD SET_UPDATE CONVERT_VALUE"),
     **_rows("use", 2, "MATCH_KEYS"),
     **_rows("use", 4, "STORE_SLICE"),
-    **_rows("use", _ALL, "BUILD_SET BUILD_SLICE FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC"),
+    **_rows("use", _ALL, "BUILD_SET FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC"),
+    **_rows("build_slice", _ALL, "BUILD_SLICE"),
     **_rows("use_keys", 2, "MAP_ADD"),
     **_rows("use_keys", _ALL, "BUILD_MAP"),
     **_rows("match_class", 3, "MATCH_CLASS"),
@@ -84,6 +87,7 @@ def _decoded(code: CodeType, identity: int) -> dict[int, Instruction]:
     actions = {step.offset: _action(step) for step in steps}
     edges = _edges(steps)
     exits = {step.offset for step in steps if step.opname in _EXITS}
+    returning = _leading_to(exits, edges) if not _handlers(code) else set(edges)
 
     def followers(start: int) -> frozenset[int]:
         found, seen, pending = set(), set(), [*edges[start]]
@@ -114,8 +118,15 @@ def _decoded(code: CodeType, identity: int) -> dict[int, Instruction]:
             operands = range(step.arg or 0, (step.arg or 0) + 1)
         is_read = action in ("load_global", "load_variable", "load_attribute", "load_item")
         is_tally = is_read and _adds_a_constant(following)
+        is_assertion = (
+            step.opname == "COMPARE_OP"
+            and following[0].opname.startswith("POP_JUMP")
+            and not all(target in returning for target in edges[following[0].offset])
+        )
         ahead = followers(step.offset) if action or step.opname == "RESUME" else frozenset()
-        table[step.offset] = Instruction(action, operands, top, argument, is_tally, ahead, step.offset)
+        table[step.offset] = Instruction(
+            action, operands, top, argument, is_tally, is_assertion, ahead, step.offset
+        )
         following = [step, *following[:1]]
     return table
 
@@ -148,11 +159,24 @@ def _edges(steps: list[dis.Instruction]) -> dict[int, dict[int, bool]]:
     return edges
 
 
+def _handlers(code: CodeType) -> Any:
+    return dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+
+
+def _leading_to(ends: set[int], edges: dict[int, dict[int, bool]]) -> set[int]:
+    """The instructions from which one of `ends` can be reached."""
+    found, count = set(ends), 0
+    while count < (count := len(found)):
+        for offset in reversed(edges):
+            if not found.isdisjoint(edges[offset]):
+                found.add(offset)
+    return found
+
+
 def _depths(code: CodeType, steps: list[dis.Instruction]) -> dict[int, int]:
     """How deep the stack is before each instruction that can be reached."""
     at, edges = {step.offset: step for step in steps}, _edges(steps)
-    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    pending = [(0, 0), *((handler.target, handler.depth + handler.lasti + 1) for handler in handlers)]
+    pending = [(0, 0), *((handler.target, handler.depth + handler.lasti + 1) for handler in _handlers(code))]
     depths: dict[int, int] = {}
     while pending:
         offset, depth = pending.pop()

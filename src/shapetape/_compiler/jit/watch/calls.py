@@ -32,7 +32,7 @@ _PURE = _ids(min, max, abs, float, int, bool, round, pow)
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # The methods of containers that hand items on without looking into them.
-_MOVES = words("items keys values copy pop popleft popitem extend update insert clear __iter__")
+_MOVES = words("items keys values copy pop popleft popitem extend insert clear __iter__")
 # By module, the native functions that ask the world outside the process. None stands for all.
 _ASK_THE_WORLD: dict[str, Sequence[str] | None] = {
     "time": None,

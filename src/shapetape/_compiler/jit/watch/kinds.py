@@ -51,7 +51,7 @@ _PACKAGES = {
     **_rows(Code.IGNORED, "shapetape._devices shapetape._kernels tqdm ipykernel"),
 }
 _IGNORED_STANDARD = words(
-    "_frozen_importlib _frozen_importlib_external importlib abc typing inspect re logging warnings "
+    "_frozen_importlib _frozen_importlib_external importlib abc typing re logging warnings "
     "_py_warnings traceback linecache pprint bdb pdb"
 )
 _STANDARD_FOLDER = os.path.dirname(random.__file__)

@@ -108,11 +108,6 @@ class Numbers:
         """Make the inputs keep the values that the function saw."""
         self._frozen.update((place, value) for place, value, _ in self._roots)
 
-    def restored(self, guard: Guard) -> Guard:
-        """`guard`, expecting the number that `restore` puts back."""
-        own = (value for _, value, fresh in self._roots if fresh is guard.expected)
-        return Guard(guard.place, next(own, guard.expected))
-
     def relaxed(self, guard: Guard) -> Guard:
         """`guard`, or if it is on a varying number, one on just its type."""
         for place, value, fresh in self._roots:
@@ -165,6 +160,13 @@ class Numbers:
                 self._expect(root, evaluate, ordinary(result))
 
         return receive
+
+    def decide(self, test: Callable[[Any], bool], value: object) -> bool:
+        """`test(value)` for a varying number, guarded to come out the same."""
+        outcome = test(value)
+        if (receive := self.compute(test, (value,))) is not None:
+            receive(outcome)
+        return outcome
 
     def _expect(self, root: Place, evaluate: Callable[[], Any], value: object) -> None:
         if not any(guard.place.owner is evaluate for guard in self.guards):

@@ -136,6 +136,8 @@ class Outside:
             if is_written_in_python(owner) and not is_ours(owner) and name != "__dict__":
                 self.add_class(owner)
                 self.read(places.class_attribute(owner, name), is_tally)
+                if places.lookup(owner, name) is ABSENT:
+                    self.read_attribute(type(owner), name)
         else:
             self._read_instance_attribute(owner, name, is_tally)
 
@@ -255,6 +257,10 @@ class Outside:
         kind, path = kind_of(container), self.path(container)
         if kind is Kind.ARRAY:
             self._add_objects_in(container)
+            for name, part in getattr(container, "__dict__", {}).items():
+                if isinstance(part, np.ndarray | np.generic):  # Such as the mask of a masked array.
+                    self.read(places.attribute(container, name, path))
+                    self.read_items(part)
             if (id(container), "elements") not in self.guards:
                 self.guards[id(container), "elements"] = Guard(places.elements(container, path), True)
         elif kind is Kind.CONTAINER:

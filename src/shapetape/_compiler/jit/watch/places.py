@@ -46,7 +46,8 @@ def attribute(owner: object, name: str, path: str) -> Place:
     else:
         source = "{0}.__dict__[{1}]" if own is not ABSENT and name in own else None
     identity = id(owner if own is ABSENT else own), name
-    return Place(f"{path}.{name}", owner, name, stored, _put_attribute, source, identity)
+    put = None if type(lookup(type(owner), name)) is types.GetSetDescriptorType else _put_attribute
+    return Place(f"{path}.{name}", owner, name, stored, put, source, identity)
 
 
 def class_attribute(kind: type, name: str) -> Place:

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._compiler.jit.guards import Place
+from shapetape._compiler.jit.guards import ABSENT, Place
 from shapetape._compiler.jit.watch import calls, places
 from shapetape._compiler.jit.watch.bytecode import EXIT, Instruction, instructions_of
-from shapetape._compiler.jit.watch.kinds import Code, code_kind, words
+from shapetape._compiler.jit.watch.kinds import Code, code_kind
 from shapetape._compiler.jit.watch.numbers import Numbers, is_number, ordinary
 from shapetape._compiler.jit.watch.outside import Doubt, Outside
+from shapetape._compiler.jit.watch.scalars import as_input
 from shapetape._compiler.jit.watch.stepping import Follower, Stepper
+from shapetape._compiler.jit.watch.trail import Step, step_of
 from shapetape._compiler.jit.watch.uses import PASS_IT_IN, Depth, Uses
-from shapetape._core.axes import axes_of
-from shapetape._core.context import attribute_watcher, outermost_capture
-from shapetape._core.value import CLASS_OF_RANK, Value, new_value
-from shapetape._devices.dtypes import is_real
+from shapetape._core.context import attribute_watcher
+from shapetape._core.value import CLASS_OF_RANK, Value
 from shapetape._kernels.cpu.runtime.frames import NULL, objects_in, slots_of
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -32,14 +32,9 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow, "==": operator.eq, "!=": operator.ne},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
 }
-# The operations on tensors for which a scalar tensor is as good as a number.
-_TAKE_SCALARS = words(
-    "__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__ __rtruediv__ __pow__ __rpow__ pow __lt__ "
-    "__le__ __gt__ __ge__ maximum minimum where masked_fill lerp clamp add_ sub_ mul_ div_ lerp_ clamp_ "
-    "fill_ masked_fill_"
-)
 # Guarded as they are, without asking whether a class has them.
 _PRIVATE_STATE = ("_version", "_training", "_origin", "_settings")
+_LONGEST_TRAIL = 100_000
 _EVERYTHING = range(1 << 64)
 _READ_FILES = ("load", "loadtxt", "genfromtxt", "load_checkpoint")
 # The actions whose Python callee, if they have one, returns straight to the frame's stack.
@@ -76,6 +71,8 @@ class Watcher:
         self._ignoring = False
         # From Python 3.13, a thread that runs the same code without being followed turns its events off.
         self.has_gaps = False
+        # None if it cannot serve another call: varying numbers have to be followed each time.
+        self.trail: list[Step] | None = None if self.numbers else []
         self._ran: set[int] = set()
         self._declared: set[tuple[int, str, bool]] = set()
         # While unfollowed code runs this is `_unfollowed`, and while followed code does it is empty.
@@ -157,7 +154,12 @@ class Watcher:
         self._arrive(state, instruction.offset, instruction.followers)
         if action != "finish_call":
             state.calls_natively, state.prints = action not in _RETURN_HERE, False
-            getattr(self, action)(state, instruction, *objects_in(state.slots, instruction.operands))
+            operands = objects_in(state.slots, instruction.operands)
+            # Our layers read the same attributes at every size.
+            if self.trail is not None and operands and state.kind is not Code.LAYER:
+                self.trail.append(step_of(instruction, operands))
+                self.trail = self.trail if len(self.trail) < _LONGEST_TRAIL else None
+            getattr(self, action)(state, instruction, *operands)
 
     def _arrive(self, state: _Frame, offset: int | None, followers: frozenset[int]) -> None:
         if state.followers and offset is not None and offset not in state.followers:
@@ -180,12 +182,11 @@ class Watcher:
         given = {name: variables[name] for name in names if name in variables}
         if code.co_name in _READ_FILES and any(isinstance(x, (str, os.PathLike)) for x in given.values()):
             self.outside.doubts.append(Doubt("it reads a file", PASS_IT_IN))
-        takes_scalars = self.numbers and code.co_name in _TAKE_SCALARS and outermost_capture()
-        reals = [x for x in given.values() if takes_scalars and isinstance(x, Value) and is_real(x.dtype)]
         for name, value in given.items():
-            if value in self.numbers and len({x.dtype for x in reals}) == 1:
+            scalar = as_input(value, code.co_name, given, self.numbers) if value in self.numbers else None
+            if scalar is not None:
                 # A trace function may assign the variables of a frame.
-                variables[name] = _input(self.numbers.take(value), reals[0])
+                variables[name] = scalar
                 caller.operands = [x for x in caller.operands if x is not value]
                 continue
             if isinstance(value, Value):
@@ -222,6 +223,10 @@ class Watcher:
         name = instruction.argument
         if state.kind is Code.USER:
             self.outside.read(places.entry(state.globals, name, name), instruction.is_tally)
+            # Python's own built-ins stay as they are, but a program may add some.
+            added = ABSENT if name in state.globals else state.builtins.get(name, ABSENT)
+            if not isinstance(added, (type, types.BuiltinFunctionType)) and added is not ABSENT:
+                self.outside.read(places.entry(state.builtins, name, name))
         elif state.kind is Code.STANDARD:
             self.outside.add(state.globals.get(name), name)
 
@@ -299,8 +304,8 @@ class Watcher:
             self.use(state, instruction, operand)
 
     def test(self, state: _Frame, _: Instruction, operand: Any) -> None:
-        if operand in self.numbers and (receive := self.numbers.compute(bool, (operand,))):
-            receive(bool(operand))
+        if operand in self.numbers:
+            self.numbers.decide(bool, operand)
         elif isinstance(operand, np.ndarray):
             self.outside.read_items(operand)
         else:
@@ -312,6 +317,8 @@ class Watcher:
     def use(self, state: _Frame, _: Instruction, *operands: Any) -> None:
         for operand in operands:
             self.uses.use(operand, Depth.DATA)
+
+    build_slice = use
 
     def use_keys(self, state: _Frame, instruction: Instruction, *pairs: Any) -> None:
         self.use(state, instruction, *pairs[::2])
@@ -355,10 +362,3 @@ class Watcher:
 
 def _start(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
-
-
-def _input(evaluate: Callable[[], Any], like: Value) -> Any:
-    """A scalar tensor that is worked out before each replay."""
-    capture, dtype = outermost_capture(), like.dtype
-    assert capture is not None
-    return new_value(capture.draw(lambda: np.array(evaluate(), dtype), (), dtype, like.device), axes_of(()))
