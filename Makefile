@@ -44,6 +44,7 @@ test-gpu:
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.matmul
+	$(BIN)/python -m benchmarks.loops
 	$(BIN)/python -m benchmarks.checkpoint
 	$(BIN)/mpiexec -n 2 $(BIN)/python -m benchmarks.all_reduce
 	$(BIN)/python -m benchmarks.slips

@@ -10,6 +10,7 @@ nav:
   - operations.md
   - models.md
   - compiling.md
+  - loops.md
   - files.md
   - devices.md
   - distributed.md

@@ -1,1 +1,1 @@
-"""Captured functions: the graph, the tracer that records one, and the interpreter that runs one."""
+"""Captured functions: the graph, what records and evaluates one, and the primitives that hold one."""

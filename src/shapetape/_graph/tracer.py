@@ -114,7 +114,7 @@ class Recording:
             raise CaptureError(
                 "a compiled function cannot read a tensor's value into Python (item, numpy, bool, if), "
                 "because it is captured once and replayed for other values; return the tensor and read "
-                "it outside, or choose with st.where"
+                "it outside, or choose with st.where or st.cond"
             )
         with tracing(None, ()):
             results = Interpreter(Graph(outputs=[node])).run(())
