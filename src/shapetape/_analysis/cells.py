@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from shapetape._analysis.imports import OPT_IN
 from shapetape._analysis.names import FUNCTIONS, bindings, edited_names, global_names, read_names
 
 # A name that is defined nowhere, which mypy therefore takes to be of any type.
@@ -135,7 +136,7 @@ def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict
         inherited.update(dict.fromkeys(sorted(read_names(statement) - times_bound.keys() - declared)))
         times_bound.update(bound_name for bound_name, _ in bindings(statement))
 
-    before = []
+    before = [OPT_IN]
     for used in inherited:
         if (source := known.get(used)) is None:
             continue  # mypy takes an undefined name to be of any type.

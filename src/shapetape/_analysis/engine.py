@@ -20,13 +20,12 @@ from mypy.fscache import FileSystemCache
 from mypy.modulefinder import BuildSource
 from mypy.options import Options
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import TupleType, Type, get_proper_type
+from mypy.types import TupleType, get_proper_type
 
 from shapetape._analysis.imports import ANYTHING, parse
-from shapetape._analysis.report import Problem, Report, Shaped, span_in
+from shapetape._analysis.report import Problem, Report, Shaped, Span, more_precise, span_in
 from shapetape._analysis.severity import severity_of
-from shapetape._shapes.wording import format_shape
-from shapetape.mypy_plugin._tensors import describe
+from shapetape.mypy_plugin._text import shape_text, shapes_seen
 
 _PACKAGE = Path(__file__).parents[1]
 _NOWHERE = os.path.abspath("/shapetape-in-memory")
@@ -58,7 +57,7 @@ def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Repo
             sources[refusals[-1].module] = ANYTHING
     found = list(_problems(result.errors, names, sources))
     wanted = {*shapes_in, *(problem.module for problem in found)}
-    shaped = {name: list(_shaped(result, name, sources[name])) for name in wanted}
+    shaped = {name: _shaped(result, name, sources[name]) for name in wanted}
     trees = {name: parse(sources[name]) for name in {problem.module for problem in found}}
     problems = [
         problem._replace(severity=severity)
@@ -119,22 +118,26 @@ def _problems(messages: list[str], names: Mapping[str, str], sources: Mapping[st
             yield Problem(name, span, said["severity"], said["message"], said["code"] or "")
 
 
-def _shaped(result: build.BuildResult, name: str, source: str) -> Iterator[Shaped]:
-    lines = source.split("\n")
-    for expression in get_subexpressions(result.files[_plain(name)]):
+def _shaped(result: build.BuildResult, name: str, source: str) -> list[Shaped]:
+    """What the types say, unless the plugin's interpreter knows more sizes."""
+    lines, tree = source.split("\n"), result.files[_plain(name)]
+    found: dict[Span, Shaped] = {}
+    for expression in get_subexpressions(tree):
         typ = get_proper_type(result.types.get(expression))
         if typ is None or expression.end_line is None:
             continue
         shapes = list(map(shape_text, typ.items if isinstance(typ, TupleType) else [typ]))
         if any(shapes):
-            place = expression.line, expression.column, expression.end_line, expression.end_column
+            span = span_in(
+                lines, expression.line, expression.column, expression.end_line, expression.end_column
+            )
             is_tuple = isinstance(typ, TupleType)
             words = () if is_tuple else re.findall(r"\w+", str(typ))
             details = ", ".join(text for word, text in _DETAILS.items() if word in words)
-            yield Shaped(name, span_in(lines, *place), shapes, is_tuple, details)
-
-
-def shape_text(typ: Type) -> str | None:
-    """The shape of a tensor of this type, if its rank is known."""
-    tensor = describe(typ)
-    return format_shape(tensor.shape) if tensor and tensor.shape is not None else None
+            found[span] = Shaped(name, span, shapes, is_tuple, details)
+    for place, shape in shapes_seen(tree).items():
+        span = span_in(lines, *place)
+        typed = found.get(span) or Shaped(name, span, [None], False, "")
+        if not typed.is_tuple:
+            found[span] = typed._replace(shapes=[more_precise(typed.shapes[0], shape)])
+    return list(found.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from shapetape._analysis.imports import parse
-from shapetape._analysis.report import Shaped, Span, span_in
+from shapetape._analysis.report import Shaped, Span, more_precise, span_in
 
 
 class Hint(NamedTuple):
@@ -63,7 +63,8 @@ def _assigned(
     lined_up = value is not None and value.is_tuple and len(value.shapes) == len(target.elts)
     for position, part in enumerate(target.elts):
         if value and lined_up and (shape := value.shapes[position]) and not isinstance(part, ast.Starred):
-            yield part, shape
+            own = by_span.get(_span(lines, part))
+            yield part, more_precise(shape, own and label_of(own)) or shape
         else:
             yield from _assigned(lines, by_span, part, None)
 

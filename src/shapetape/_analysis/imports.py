@@ -16,6 +16,9 @@ _NEVER_THE_USERS = {*sys.stdlib_module_names, "numpy", "shapetape", "typing_exte
 
 # A module that has every name, each of unknown type.
 ANYTHING = "def __getattr__(name): ..."
+# The plugin follows values only through a module that imports shapetape itself.
+OPT_IN = "import shapetape as _shapetape_"
+
 UNREADABLE = (SyntaxError, ValueError, OSError, RecursionError)
 
 
@@ -126,6 +129,8 @@ def program_of(path: Path, files: Files) -> tuple[Program, str]:
     for name in list(program.sources):
         if (own := program.path_of(name)) and own.suffix == ".py" and (tree := files.tree(own)):
             program.add_imports(tree, name.rpartition(".")[0], roots, files)
+    if program.uses_shapetape and "shapetape" not in program.sources[key]:
+        program.sources[key] += f"\n{OPT_IN}"
     return program, key
 
 

@@ -54,6 +54,11 @@ class Report(NamedTuple):
         )
 
 
+def more_precise(first: str | None, second: str | None) -> str | None:
+    """Of two texts for one shape, that with fewer unknown parts, or else the first."""
+    return min(filter(None, (first, second)), key=lambda text: ("..." in text, text.count("?")), default=None)
+
+
 def characters(line: str, offset: int) -> int:
     """The column of an offset in UTF-8 bytes, which is how both Python's parser and mypy's count."""
     return offset if line.isascii() else len(line.encode()[:offset].decode(errors="ignore"))

@@ -19,6 +19,7 @@ from shapetape._notebook.definitions import Definitions
 from shapetape._notebook.edits import doubtful_names, names_in
 
 _TENSOR_TYPE = re.compile(r"\bTensor[0-4N]D\[.*?\]\"")
+_AT_DEFAULTS = "at the defaults"  # Ends the message of an error that other arguments may avoid.
 _TAPE_OR_KIND = re.compile(r"(, )?\b(NoneTape|OwnedTape|Real|Integer|Boolean)\b")
 
 
@@ -45,16 +46,16 @@ def errors_of(
     found = [
         (line, problem)
         for line, problem in found
-        if not guards.is_expected(cell, line) and not check.names_on(line) & doubtful
-    ]
-    return [
-        CellError(
-            line,
-            cells.readable(problem.message, problem.module, check.program.sources),
-            guards.is_sure(cell, line, check.live.data),
+        if not any(
+            guards.is_expected(cell, n) or _names_on(cell, n) & doubtful for n in check.lines_of(problem)
         )
-        for line, problem in _true_at_run_time(found, check, mypy)
     ]
+    errors = []
+    for line, problem in _true_at_run_time(found, check, mypy):
+        is_sure = all(guards.is_sure(cell, n, check.live.data) for n in check.lines_of(problem))
+        message = cells.readable(problem.message, problem.module, check.program.sources)
+        errors.append(CellError(line, message, is_sure and not message.endswith(_AT_DEFAULTS)))
+    return errors
 
 
 class _Check:
@@ -90,9 +91,11 @@ class _Check:
         errors = (problem for problem in report.problems if problem.severity == "error")
         return [(line, p) for p in errors if not _is_of_tape_or_kind(p) and (line := self._line_of(p))]
 
-    def names_on(self, line: int) -> set[str]:
-        """The names that the statement on a line of the cell reads."""
-        return _names_on(self.cell, line)
+    def lines_of(self, problem: Problem) -> list[int]:
+        """The line of an error in the cell, and that of the call that led to it."""
+        callers = map(int, re.findall(r"\(called from line (\d+)\)", problem.message))
+        lines = [self._line_of(problem), *(self.modules[problem.module].line_in_cell(n, 0) for n in callers)]
+        return list(filter(None, lines))
 
     def doubtful(self, report: Report) -> set[str]:
         """The names whose types may be wrong in this cell."""
