@@ -169,6 +169,9 @@ def live(shell, run):
         ("nn.Linear(32, 3)(nn.Linear(table.shape[1], hidden)(table))", "16 vs 32"),
         ("st.tensor(array) @ st.ones(config.width, 2)", "(150, 4) @ (8, 2)"),
         ("pair.head(table)", "4 vs 8"),
+        ("log = []\nlog.append(pair(splits['test'][:, 1:]))", "3 vs 4"),
+        ("Pair(hidden)(table) + table", "(150, 3) and (150, 4)"),
+        ("class Bad(Pair):\n    def forward(self, x): return self.head(x)\nBad(5)(table)", "`Bad(5)(table)`"),
         ("chain(st.ones(2, 1, 5, 5)) + st.ones(2, 63)", "64 vs 63"),
         ("recurrent(table.reshape(15, 10, 4))[0] + table", "(15, 10, 16)"),
         ("taped.trace()", "tape"),
@@ -204,6 +207,7 @@ def test_a_cell_is_checked_with_the_live_values(live, rejected, cell, words):
         "if table.shape[1] == 5:\n    nn.Linear(5, 3)(table)",
         "table @ table if table.shape[0] == 4 else table",
         "try:\n    table @ table\nexcept st.ShapeError:\n    pass",
+        "class Odd(Pair):\n    def __init__(self, n=3): self.both = nn.Linear(4, n) >> nn.Linear(5, 1)\nOdd(5)",
         "def for_later(): return table + st.ones(9)",
     ],
 )

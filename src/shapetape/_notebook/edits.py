@@ -45,10 +45,15 @@ def doubtful_names(
 
 
 def names_in(statement: ast.stmt) -> set[str]:
-    """The names that a statement reads itself, without the statements in its blocks."""
-    parts = (part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt))
-    own = read_names(statement) if isinstance(statement, ast.AugAssign) else set()
-    return own.union(*map(read_names, parts))
+    """The names that a statement computes with, without its blocks or a list that it adds to."""
+    parts = [part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt)]
+    if isinstance(statement, ast.AugAssign):
+        parts = [statement]
+    elif isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+        parts = [*call.args] if getattr(call.func, "attr", None) == "append" else parts
+    elif isinstance(statement, ast.Assign) and all(isinstance(t, ast.Subscript) for t in statement.targets):
+        parts = [statement.value]
+    return set[str]().union(*map(read_names, parts))
 
 
 def _flow(statement: ast.stmt) -> tuple[set[str], set[str]]:
