@@ -34,6 +34,7 @@ FILES = {
     "src/pkg/layers.py": IMPORTS + "head = nn.Linear(3, 1)",
     "src/pkg/build/__init__.py": "from .. import layers\nlayers.head(layers.st.ones(9))",
     "scripts/01-first try.py": "import absent, torch, pkg, shapetape as st\npkg.head(st.ones(2))",
+    "second/use.py": "import model\ndef f(n): return model.net(model.st.ones(n))\nf(4)",
     "loose/parts/net.py": "from ..sizes import x\nx + x[1:]",
     "loose/sizes.py": IMPORTS + "x = st.ones(3)",
     "random.py": BUG + "raise SystemExit('imported')",
@@ -101,11 +102,12 @@ def test_exactly_the_errors_of_shape_tape_and_kind_are_reported(output):
         "random.py:2",
         "scripts/01-first try.py:2",
         "second/train.py:3",
+        "second/use.py:2",
         "src/pkg/build/__init__.py:2",
         "uses_broken.py:3",
         "windows.py:2",
     ]
-    assert "Found 14 errors" in output
+    assert "Found 15 errors" in output
 
 
 def test_what_could_not_be_checked_is_named(output):
@@ -132,7 +134,7 @@ def test_github_annotations(project, monkeypatch):
     lines = run("check", "--format", "github", ".", "../cells.ipynb")[1].splitlines()
     (project / "second" / "a,b%.py").unlink()
     assert lines[0].startswith("::error file=cells.ipynb,title=shapetape::cell 4, line 7: add: ")
-    assert lines[-3].startswith("::error file=second/a%2Cb%25.py,line=2,title=shapetape::add: ")
+    assert lines[3].startswith("::error file=second/a%2Cb%25.py,line=2,title=shapetape::add: ")
 
 
 def test_show_puts_shapes_and_errors_beside_their_lines(tmp_path):

@@ -69,6 +69,15 @@ def test_an_unfinished_line_leaves_the_other_hints(session, folder, typed):
     assert not editor.diagnostics[uri]
 
 
+def test_code_without_annotations_gets_hints(session, folder):
+    (editor, wait), uri = session, (folder / "plain.py").as_uri()
+    editor.type(
+        uri, START + "def split(v, n):\n    v = v.reshape(v.shape[0], n, -1)\n    return v\nsplit(x, 2)"
+    )
+    assert wait(editor.hints(uri))[4, 36] == "(Batch, 2, 4)"
+    assert wait(editor.hover(uri, 4, 8)) == "(Batch, 8)"
+
+
 def test_an_edit_reaches_the_files_that_import_it(session, folder):
     (editor, wait), model, train = session, (folder / "model.py").as_uri(), (folder / "train.py").as_uri()
     layer = "from shapetape import nn\nnet = nn.Linear(8, {})"

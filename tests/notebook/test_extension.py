@@ -171,7 +171,10 @@ def live(shell, run):
         ("pair.head(table)", "4 vs 8"),
         ("log = []\nlog.append(pair(splits['test'][:, 1:]))", "3 vs 4"),
         ("Pair(hidden)(table) + table", "(150, 3) and (150, 4)"),
-        ("class Bad(Pair):\n    def forward(self, x): return self.head(x)\nBad(5)(table)", "`Bad(5)(table)`"),
+        (
+            "class Bad(Pair):\n    def forward(self, x): return self.head(x)\nBad(5)(table)",
+            "at `return self.head(x)`",
+        ),
         ("chain(st.ones(2, 1, 5, 5)) + st.ones(2, 63)", "64 vs 63"),
         ("recurrent(table.reshape(15, 10, 4))[0] + table", "(15, 10, 16)"),
         ("taped.trace()", "tape"),
@@ -207,7 +210,7 @@ def test_a_cell_is_checked_with_the_live_values(live, rejected, cell, words):
         "if table.shape[1] == 5:\n    nn.Linear(5, 3)(table)",
         "table @ table if table.shape[0] == 4 else table",
         "try:\n    table @ table\nexcept st.ShapeError:\n    pass",
-        "class Odd(Pair):\n    def __init__(self, n=3): self.both = nn.Linear(4, n) >> nn.Linear(5, 1)\nOdd(5)",
+        "class Odd(Pair):\n    def __init__(s, n=3): s.a = nn.Linear(4, n) >> nn.Linear(5, 1)\nOdd(5)",
         "def for_later(): return table + st.ones(9)",
     ],
 )

@@ -56,6 +56,9 @@ def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Repo
             unread.append(refusals[-1]._replace(severity="unread"))
             sources[refusals[-1].module] = ANYTHING
     found = list(_problems(result.errors, names, sources))
+    # Where the plugin has spoken, mypy's own words would only say it again.
+    spoken = {(problem.module, problem.span.line) for problem in found if problem.code == "shape"}
+    found = [p for p in found if p.code != "misc" or (p.module, p.span.line) not in spoken]
     wanted = {*shapes_in, *(problem.module for problem in found)}
     shaped = {name: _shaped(result, name, sources[name]) for name in wanted}
     trees = {name: parse(sources[name]) for name in {problem.module for problem in found}}

@@ -16,7 +16,7 @@ _NEVER_THE_USERS = {*sys.stdlib_module_names, "numpy", "shapetape", "typing_exte
 
 # A module that has every name, each of unknown type.
 ANYTHING = "def __getattr__(name): ..."
-# The plugin follows values only through a module that imports shapetape itself.
+# The plugin follows values only in modules that import shapetape, or a module that does.
 OPT_IN = "import shapetape as _shapetape_"
 
 UNREADABLE = (SyntaxError, ValueError, OSError, RecursionError)
