@@ -60,9 +60,16 @@ class New(Dim): ...
 def matrices(a: Tensor2D[M, N], b: Tensor1D[M], basis: Tensor2D[Old, New]) -> None:
     st.solve(a @ a.transpose(), b)
     basis.inverse()
+    basis.diagonal() + basis[0]
     a.inverse()  # rejected: inverse: the matrix must be square
     st.solve(a, b)  # rejected: solve: the matrix must be square
     a.matdiv(a)  # rejected: matdiv: the matrix must be square
 
 
+def diagonal(a: Tensor2D[M, N]) -> Tensor1D[st.Min[M, N]]:
+    a.diagonal() + a[0]  # rejected: sizes differ
+    return a.diagonal()
+
+
+diagonal(st.eye(2, 3))
 matrices(st.eye(2, 3), st.ones(2), st.eye(2).rename(0, Old).rename(1, New))

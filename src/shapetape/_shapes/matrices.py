@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, Symbolic, atoms_in
+from shapetape._shapes.algebra import UNKNOWN, Extent, Symbolic, minimum, symbols_in
 from shapetape._shapes.axes import distinct_axes
 from shapetape._shapes.einsum import EinsumPlan
 from shapetape._shapes.errors import ShapeError, Undecided
@@ -28,8 +28,9 @@ def diagonal(shape: Shape, offset: Extent = 0) -> Shape:
     if offset == 0 and equal(rows, columns):
         return (*batch, merge(rows, columns))
     down, across = rows + min(offset, 0), columns - max(offset, 0)
-    shorter = less(down, across)
-    length = UNKNOWN if shorter is None else down if shorter else across
+    length = minimum(across, down)
+    if _has_names(length) and less(down, across) is None:
+        length = UNKNOWN
     return (*batch, 0 if less(length, 0) else length)
 
 
@@ -54,19 +55,15 @@ def matrix_transpose(shape: Shape) -> Shape:
 def inverse(shape: Shape, op: str = "inverse") -> Shape:
     """A square matrix maps one axis to the other, so its inverse has their names the other way round."""
     *batch, rows, columns = matrix(op, shape)
-    if (
-        rows != columns
-        if isinstance(rows, int) and isinstance(columns, int)
-        else _never_square(rows, columns)
-    ):
+    unnamed = (int(size) if isinstance(size, int) else size for size in (rows, columns))
+    if not _has_names(rows, columns) and differ(*unnamed):
         raise ShapeError(f"{op}: the matrix must be square, not {format_shape(shape)}")
     return (*batch, columns, rows)
 
 
-def _never_square(rows: Extent, columns: Extent) -> bool:
-    """Two names may be of one length, as those of a change of basis are. Two generic sizes need not be."""
-    atoms = (*atoms_in(rows), *atoms_in(columns))
-    return not any(isinstance(atom, Symbol) and not atom.generic for atom in atoms) and differ(rows, columns)
+def _has_names(*sizes: Extent) -> bool:
+    """Two names may well be of one length, as those of a change of basis are. Generic sizes are any two."""
+    return any(not symbol.generic and not symbol.loose for symbol in symbols_in(*sizes))
 
 
 def solve(a: Shape, b: Shape) -> Shape:

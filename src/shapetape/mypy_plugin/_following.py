@@ -29,6 +29,7 @@ from mypy.semanal import SemanticAnalyzer
 from mypy.types import CallableType, NoneType
 from mypy.util import correct_relative_import
 
+from shapetape.mypy_plugin._edits import report_lost_edits
 from shapetape.mypy_plugin._site import SHAPE
 
 HIDDEN = "__shapetape__"
@@ -79,6 +80,7 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
     if checker.pass_num < checker.last_pass:
         checker.defer_node(function, None)
         return
+    report_lost_edits(checker)
     from shapetape.mypy_plugin._interpreter import roots
     from shapetape.mypy_plugin._interpreter.findings import Findings
     from shapetape.mypy_plugin._interpreter.library import Library
