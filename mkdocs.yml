@@ -8,6 +8,8 @@ nav:
   - shapes.md
   - tapes.md
   - operations.md
+  - linear-algebra.md
+  - distributions.md
   - models.md
   - compiling.md
   - loops.md
