@@ -1,6 +1,7 @@
 """What is computed from parameters alone joins a tape by itself, and what involves data may not."""
 
 import copy
+import pickle
 import sys
 import weakref
 
@@ -36,6 +37,7 @@ def in_a_transform(w):
         (lambda w: w * nn.Parameter(st.tensor([3.0, 4.0]), requires_grad=False).square(), [9, 16]),
         (lambda w: st.where(w > 1, w, 0.5).to("float64"), [0, 1]),
         (lambda w: w * st.ones_like(w) + st.randn_like(np.random.default_rng(0), w), [1, 1]),
+        (lambda w: st.zeros() + w.sum() / st.tensor(4.0).sqrt(), [0.5, 0.5]),
         (in_a_transform, [4, 8]),
         (lambda w: st.vmap(lambda x: x * x)(w), [2, 4]),
     ],
@@ -97,11 +99,25 @@ def test_the_error_leads_from_a_models_forward_to_its_caller():
 
 @pytest.mark.parametrize(
     "data",
-    [st.zeros(2), st.arange(2.0), st.arange(2).to("float32"), st.eye(2).copy_(st.ones(2)), st.ones(2) > 0],
+    [st.zeros(2), st.arange(2.0), st.arange(2).to("float32"), st.tensor(np.array(2.0)), st.ones(2) > 0],
 )
 def test_data_does_not_count_as_numbers(w, data):
     with pytest.raises(st.TapeError, match="untraced data"):
         gradient(w.exp() * data + w, w)
+
+
+def test_a_buffer_of_positions_stays_numbers_when_its_model_is_loaded_or_pickled():
+    model = nn.Embedding(3, 1)
+    model.register_buffer("positions", st.arange(2))
+    model.load_state_dict({name: x.numpy() for name, x in model.state_dict().items()})
+    for twin in (model, pickle.loads(pickle.dumps(model))):
+        assert gradient(twin(twin.positions), twin.weight) == [[1], [1], [0]]
+
+
+def test_weights_under_functional_dropout_join():
+    w = nn.Parameter(st.ones(50))
+    dropped = nn.dropout(w)
+    assert gradient(dropped, w) == dropped.tolist() != w.tolist()
 
 
 def eager_step(w):

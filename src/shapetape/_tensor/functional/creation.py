@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapetape._core.axes import Axes
-from shapetape._core.contents import draw
+from shapetape._core.contents import as_constant, draw
+from shapetape._core.primitive import NUMBERS
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device
 from shapetape._devices.casting import check_range
@@ -41,7 +42,8 @@ def tensor(data: Any, dtype: DTypeLike | None = None, device: str | None = None)
     >>> t.shape, t.dtype
     ((1, 3), dtype('int64'))
     """
-    return from_data("tensor", data, dtype, device)
+    value = from_data("tensor", data, dtype, device)
+    return as_constant(value) if type(data) in NUMBERS else value
 
 
 def zeros(*sizes: Any, dtype: DTypeLike | None = None, device: str | None = None) -> Any:
@@ -99,9 +101,10 @@ def filled(
 ) -> Tensor:
     """A tensor of `value`, with the sizes checked."""
     axes = resolve(rules.checked_sizes, operation, sizes)
-    return computed(
+    value = computed(
         layout.full, axes, shape=axes.plain, dtype=dtype, value=value, device=parse_device(device)
     )
+    return value if axes.rank else as_constant(value)
 
 
 def check_generator(operation: str, rng: object) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.axes import axes_of
-from shapetape._core.contents import draw
+from shapetape._core.contents import as_constant, draw
 from shapetape._core.dispatch import apply
 from shapetape._core.randomness import default_generator
 from shapetape._core.resolve import resolve
@@ -80,7 +80,7 @@ def drop(operation: str, x: Value, p: float, shared_axes: int = 0) -> Any:
     """
     plain = real(operation, x)._axes.plain
     shape = (*plain[: len(plain) - shared_axes], *(1,) * shared_axes)
-    kept = keep_mask(draw(_two_keys, axes_of((2,)), KEY_DTYPE, x.device), shape=shape, p=p)
+    kept = keep_mask(as_constant(draw(_two_keys, axes_of((2,)), KEY_DTYPE, x.device)), shape=shape, p=p)
     return apply(arithmetic.where, x._axes, kept, arithmetic.mul(x, 1 / (1 - p) if p < 1 else 0.0), 0)
 
 

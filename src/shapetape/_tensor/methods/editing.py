@@ -70,7 +70,8 @@ def assign(operation: str, target: Value, source: Value) -> None:
         origin.forget()
     elif not is_parameter:
         lost = (x.lost_at(users_lines(), EDITED) for x in (source._origin, origin) if x is not None)
-        target._origin = next(filter(None, lost), None)
+        # A constant stays one, as a buffer of positions must when its model is loaded from a file.
+        target._origin = next(filter(None, lost), origin)
     watch_edit(target)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from shapetape._core.contents import adopt, concrete
 from shapetape._core.errors import TapeError
+from shapetape._core.origins import CONSTANT
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, read_only, run_on, transfer
 from shapetape._devices.casting import exact_copy
@@ -54,7 +55,7 @@ class ExchangeMethods(Value):
         array = read_only(transfer(_leaving("pickle", self), CPU))
         notes = self._notes and tuple(self._notes)
         arguments = (array, self.shape, self.device, notes, getattr(self, "requires_grad", None))
-        return _unpickle, arguments, _attributes(self) or None
+        return _unpickle, (*arguments, self._origin is CONSTANT), _attributes(self) or None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self.device

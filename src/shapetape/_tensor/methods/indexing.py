@@ -32,7 +32,11 @@ def _write_in_place(selection: Selection, value: Value) -> bool:
     plain = on_host and value._tape is None and value._origin in (None, CONSTANT)
     if not (plain and trace_context.get() is None and owns_array(target)):
         return False
-    if target._origin is not None and not hasattr(target, "requires_grad") and not target._origin.is_lost:
+    if (
+        target._origin not in (None, CONSTANT)
+        and not hasattr(target, "requires_grad")
+        and not target._origin.is_lost
+    ):
         return False  # An edit changes its origin.
     if any(type(chooser._data) is not np.ndarray for chooser in selection.choosers):
         return False
