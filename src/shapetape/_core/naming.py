@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import FunctionType
 
 
-def adopt_methods(cls: type, module: str, is_hidden: Callable[[type], bool]) -> None:
-    """Give `cls`, which users find in `module`, its own copy of each public method of its hidden bases.
+def adopt_methods(cls: type, is_hidden: Callable[[type], bool]) -> None:
+    """Give `cls` its own copy of each public method of its hidden bases.
 
     A call with the wrong arguments names the class that defined the function, as in `Ranked.zeros()`.
     """
@@ -18,7 +18,7 @@ def adopt_methods(cls: type, module: str, is_hidden: Callable[[type], bool]) -> 
             method = vars(owner)[name]
             function = method.__func__ if isinstance(method, classmethod) else method
             if inspect.isfunction(function):
-                twin = _renamed(function, module, f"{cls.__name__}.{name}")
+                twin = _renamed(function, cls.__module__, f"{cls.__name__}.{name}")
                 setattr(cls, name, twin if function is method else classmethod(twin))
 
 

@@ -161,7 +161,7 @@ __all__ = [
 ]
 
 for _layer in filter(lambda x: isinstance(x, type), map(globals().get, __all__)):
-    _adopt_methods(_layer, __name__, lambda base: base.__name__.startswith("_"))
+    _adopt_methods(_layer, lambda base: base.__name__.startswith("_"))
 for _layer in (Flatten, LogSoftmax, Softmax, Unflatten):
     _layer.__init__ = _spellings.respelling_keywords(_layer.__init__)  # type: ignore[method-assign]
 

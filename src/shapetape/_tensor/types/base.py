@@ -50,5 +50,5 @@ class Tensor(
         raise TypeError("Tensor has no rank: use st.tensor(data), or a class such as Tensor2D")
 
 
-adopt_methods(Tensor, "shapetape", lambda base: True)
+adopt_methods(Tensor, lambda base: True)
 teach_spellings(Tensor)

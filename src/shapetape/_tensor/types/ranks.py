@@ -61,7 +61,7 @@ CLASS_OF_RANK[:] = [TensorND] * len(CLASS_OF_RANK)
 CLASS_OF_RANK[: HIGHEST_NAMED_RANK + 1] = Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D
 
 for _rank_class in set(CLASS_OF_RANK):
-    adopt_methods(_rank_class, "shapetape", lambda base: base is Ranked)
+    adopt_methods(_rank_class, lambda base: base is Ranked)
 
 _SIZES = tuple(TypeVar(name, bound=int) for name in "MNOP")
 _Tape = TypeVar("_Tape", bound=Tape, default=NoneTape)
