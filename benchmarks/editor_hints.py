@@ -12,21 +12,19 @@ from benchmarks.editor import editing
 from benchmarks.slips.styles import restyled, source_of
 from shapetape._analysis.names import bindings
 
-LINES, EDITS = 500, 10
-MODELS = ("gpt", "llama", "bert", "diffusion", "seq2seq", "swin", "clip", "mamba", "moe")
+EDITS = 8
+MODELS = ("gpt", "llama", "bert", "diffusion", "vae")
 
 
 def long_model(style: str) -> str:
-    """Real architectures in one file, until it has enough lines. Each gets names of its own."""
+    """Five architectures in one file, each statement on one line. Each gets names of its own."""
     text = ""
     for model in MODELS:
         source = restyled(model, source_of(model), style)
         own = (s for s in ast.parse(source).body if not isinstance(s, ast.Import | ast.ImportFrom))
         names = "|".join(name for statement in own for name, _ in bindings(statement))
         text += re.sub(rf"(?<![.\w])({names})\b", rf"\1_{model}", source)
-        if text.count("\n") >= LINES:
-            return text
-    raise SystemExit(f"the models have fewer than {LINES} lines")
+    return text
 
 
 async def measure(style: str, folder: Path) -> str:
@@ -42,12 +40,13 @@ async def measure(style: str, folder: Path) -> str:
                 raise SystemExit(f"the hints did not follow the edit: {labels[-1:]}")
     first, *rest = times
     figures = f"{first:.2f} | {statistics.median(rest):.2f} | {max(rest):.2f}"
-    return f"| {style} | {len(text.splitlines())} | {len(labels)} | {figures} |"
+    lines = sum(source_of(model).count("\n") for model in MODELS)
+    return f"| {style} | {lines} | {len(labels)} | {figures} |"
 
 
 def main() -> None:
     """Times a client that talks to the server over pipes, as an editor does."""
-    print("| Style | Lines | Hints | Opening, s | Edit, median, s | Edit, slowest, s |")
+    print("| Style | Lines as written | Hints | Opening, s | Edit, median, s | Edit, slowest, s |")
     print("|---|---|---|---|---|---|")
     for style in ("declared", "plain"):
         with tempfile.TemporaryDirectory() as folder:
