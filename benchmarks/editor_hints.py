@@ -28,25 +28,30 @@ def long_model(style: str) -> str:
 
 
 async def measure(style: str, folder: Path) -> str:
-    """A row of the table. Each edit changes a size, and the wait ends when the hints show the new one."""
-    text, uri, times = long_model(style), (folder / "model.py").as_uri(), []
+    """A row of the table. Each edit changes a size in another `forward`, and its hint must show that."""
+    lines, uri = long_model(style).split("\n"), (folder / "model.py").as_uri()
+    methods = [number + 1 for number, line in enumerate(lines) if "def forward(" in line]
+    at_edit, everywhere = [], []
     async with editing(folder) as editor:
-        for size in range(1, EDITS + 2):
-            start = time.perf_counter()
-            editor.type(uri, f"{text}edited = st.zeros({size}, 3)\n")
-            labels = list((await editor.hints(uri)).values())
-            times.append(time.perf_counter() - start)
-            if labels[-1:] != [f"({size}, 3)"]:
-                raise SystemExit(f"the hints did not follow the edit: {labels[-1:]}")
-    first, *rest = times
-    figures = f"{first:.2f} | {statistics.median(rest):.2f} | {max(rest):.2f}"
-    lines = sum(source_of(model).count("\n") for model in MODELS)
-    return f"| {style} | {lines} | {len(labels)} | {figures} |"
+        editor.type(uri, "\n".join(lines))
+        await editor.hints(uri)
+        await asyncio.sleep(1)
+        for size, place in enumerate(methods[:: len(methods) // EDITS][:EDITS], 1):
+            edit, start = f"        edited = st.zeros({size}, 3)", time.perf_counter()
+            editor.type(uri, "\n".join([*lines[:place], edit, *lines[place:]]))
+            if (await editor.hints(uri)).get((place, len(edit))) != f"({size}, 3)":
+                raise SystemExit(f"the hints did not follow the edit of line {place + 1}")
+            at_edit.append(time.perf_counter() - start)
+            await editor.hover(uri, place, 8)  # This waits for the whole analysis.
+            everywhere.append(time.perf_counter() - start)
+    figures = (f"{statistics.median(times):.2f} | {max(times):.2f}" for times in (at_edit, everywhere))
+    length = sum(source_of(model).count("\n") for model in MODELS)
+    return f"| {style} | {length} | {' | '.join(figures)} |"
 
 
 def main() -> None:
     """Times a client that talks to the server over pipes, as an editor does."""
-    print("| Style | Lines as written | Hints | Opening, s | Edit, median, s | Edit, slowest, s |")
+    print("| Style | Lines | Hints of the edited class, s | Slowest | All hints, and errors, s | Slowest |")
     print("|---|---|---|---|---|---|")
     for style in ("declared", "plain"):
         with tempfile.TemporaryDirectory() as folder:

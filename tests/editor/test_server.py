@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 from lsprotocol import types
 
 from benchmarks.editor import editing
+from shapetape._analysis.engine import analyse
+from shapetape._editor.drafts import draft_of
+from shapetape._editor.views import view_of
 
 START = "import shapetape as st\nclass Batch(st.Dim): ...\nx = st.ones(Batch(2), 8)\n"
 
@@ -76,6 +80,33 @@ def test_code_without_annotations_gets_hints(session, folder):
     )
     assert wait(editor.hints(uri))[4, 36] == "(Batch, 2, 4)"
     assert wait(editor.hover(uri, 4, 8)) == "(Batch, 8)"
+
+
+def test_a_draft_has_new_hints_at_the_edit_and_moves_the_others(folder):
+    path, mypy = folder / "long.py", SimpleNamespace(analyse=analyse)
+    text = START + "def f(v):\n{}    return v[0]\ndef g(w):\n    return w.sum(axis=0)\ny = g(f(x))"
+    before, edited = view_of(path, {path: text.format("")}, mypy), {path: text.format("    v = v[None]\n")}
+
+    def labels(view):
+        return {hint.line: hint.label for hint in view.hints if hint.line > 3}
+
+    draft, whole = labels(draft_of(path, edited, before, mypy)), labels(view_of(path, edited, mypy))
+    assert whole == {5: "(1, Batch, 8)", 6: "(Batch, 8)", 8: "(8,)", 9: "(8,)"}
+    assert draft == whole | {8: "()"}
+
+
+def test_a_long_file_ends_with_the_hints_of_its_whole_analysis(session, folder):
+    (editor, wait), uri = session, (folder / "longer.py").as_uri()
+    text = START + "def f(v):\n    return v\n" + "\n" * 200 + "y = f(x{})"
+    editor.type(uri, text.format(""))
+    wait(editor.hints(uri))
+    editor.refreshes.clear()
+    editor.type(uri, text.format("[0]"))
+    first = wait(editor.hints(uri))
+    assert first[205, 11] == "(8,)"
+    wait(editor.hover(uri, 0, 0))
+    assert wait(editor.hints(uri))[4, 12] == "(8,)"
+    assert first[4, 12] == "(8,)" or editor.refreshes
 
 
 def test_an_edit_reaches_the_files_that_import_it(session, folder):

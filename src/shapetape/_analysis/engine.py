@@ -4,6 +4,7 @@ mypy never reads the user's folders or configuration. Only the libraries are cac
 of a second and its result depends on nothing but its input.
 """
 
+import ast
 import atexit
 import gc
 import hashlib
@@ -23,8 +24,10 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import TupleType, get_proper_type
 
 from shapetape._analysis.imports import ANYTHING, parse
+from shapetape._analysis.names import FUNCTIONS, constructs
 from shapetape._analysis.report import Problem, Report, Shaped, Span, more_precise, span_in
 from shapetape._analysis.severity import severity_of
+from shapetape.mypy_plugin._following import SKIPPED
 from shapetape.mypy_plugin._text import shape_text, shapes_seen
 
 _PACKAGE = Path(__file__).parents[1]
@@ -37,8 +40,13 @@ _DETAILS = {"OwnedTape": "on a tape", "Integer": "integers", "Boolean": "boolean
 atexit.register(gc.freeze)
 
 
-def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:
-    """Check modules by name; a package's ends in `.__init__`. Any other import is of unknown type."""
+def analyse(
+    sources: Mapping[str, str], shapes_in: Collection[str] = (), skipped: Collection[int] = ()
+) -> Report:
+    """Check modules by name; a package's ends in `.__init__`. Any other import is of unknown type.
+
+    For a quick draft, functions that start on `skipped` lines of `shapes_in` are followed only from calls.
+    """
     # As mypy's own command does: deep expressions need the stack, and collecting often only costs time.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))
     gc.set_threshold(200_000, 30, 30)
@@ -46,7 +54,7 @@ def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Repo
     while True:
         names = {os.path.join(_NOWHERE, *name.split(".")) + ".py": name for name in sources}
         try:
-            result = _build(names, sources)
+            result = _build(names, sources, dict.fromkeys(shapes_in if skipped else (), frozenset(skipped)))
             break
         except CompileError as error:
             # One module that mypy refuses, say for `break` outside a loop, must not stop the others.
@@ -70,13 +78,29 @@ def analyse(sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Repo
     return Report([*unread, *problems], [item for name in shapes_in for item in shaped[name]])
 
 
-def _build(names: Mapping[str, str], sources: Mapping[str, str]) -> build.BuildResult:
+def _build(
+    names: Mapping[str, str], sources: Mapping[str, str], skipped: Mapping[str, Collection[int]]
+) -> build.BuildResult:
     """The files in `names` do not exist, so mypy does not cache them, and whoever reads one gets its text."""
     files = FileSystemCache()
     files.read_cache.update({path: sources[name].encode() for path, name in names.items()})
-    given = [BuildSource(path, _plain(name), sources[name]) for path, name in names.items()]
+    SKIPPED.set({_plain(name): lines for name, lines in skipped.items()})
+    typed = {**sources, **{name: _without_bodies(sources[name], lines) for name, lines in skipped.items()}}
+    given = [BuildSource(path, _plain(name), typed[name]) for path, name in names.items()]
     # `alt_lib_path` keeps the working directory out of the search for imports.
     return build.build(given, _options(), alt_lib_path=_NOWHERE, fscache=files)
+
+
+def _without_bodies(text: str, skipped: Collection[int]) -> str:
+    """The text with the skipped functions emptied, apart from those that give attributes their types."""
+    lines = text.split("\n")
+    for node in ast.walk(parse(text)):
+        if isinstance(node, FUNCTIONS) and node.lineno in skipped and not constructs(node):
+            first, last = node.body[0], node.end_lineno or 0
+            indent = lines[first.lineno - 1][: first.col_offset]
+            if indent.isspace() and not hasattr(first, "decorator_list"):
+                lines[first.lineno - 1 : last] = [f"{indent}raise", *[""] * (last - first.lineno)]
+    return "\n".join(lines)
 
 
 def _plain(name: str) -> str:

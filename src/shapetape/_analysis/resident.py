@@ -35,11 +35,17 @@ class ResidentMypy:
     def __init__(self) -> None:
         self._start()
 
-    def analyse(self, sources: Mapping[str, str], shapes_in: Collection[str] = ()) -> Report:
+    def analyse(
+        self, sources: Mapping[str, str], shapes_in: Collection[str] = (), skipped: Collection[int] = ()
+    ) -> Report:
         """What `engine.analyse` gives."""
         self._unanswered += 1
         with contextlib.suppress(BrokenPipeError):  # If the process has ended, reading its answer says so.
-            print(json.dumps([dict(sources), list(shapes_in)]), file=self._process.stdin, flush=True)
+            print(
+                json.dumps([dict(sources), list(shapes_in), list(skipped)]),
+                file=self._process.stdin,
+                flush=True,
+            )
         assert self._process.stdout is not None
         while self._unanswered:  # An interrupted wait leaves its answer in the pipe.
             line = self._process.stdout.readline()

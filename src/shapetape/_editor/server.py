@@ -1,6 +1,7 @@
 """The protocol's side: which files are open, when to analyse them, and positions as the editor counts."""
 
 import asyncio
+import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,10 +13,13 @@ from pygls.uris import to_fs_path
 import shapetape
 from shapetape._analysis.report import Problem, Span
 from shapetape._analysis.resident import ResidentMypy
+from shapetape._editor.drafts import draft_of
 from shapetape._editor.views import View, view_of
 
 # Long enough for the next key of a quick typist to arrive, and short enough not to be noticed.
 _PAUSE_SECONDS = 0.05
+# From this length on, a file's analysis takes long enough for a draft of its hints to be worth a second mypy.
+_LONG_FILE = 200
 _SEVERITIES = {
     "error": types.DiagnosticSeverity.Error,
     "note": types.DiagnosticSeverity.Information,
@@ -30,7 +34,9 @@ class ShapeServer(LanguageServer):
         # Whole texts: pygls would place a partial edit wrongly after a form feed, which it counts as a line.
         super().__init__("shapetape", shapetape.__version__, types.TextDocumentSyncKind.Full)
         self._mypy = ResidentMypy()
-        self._thread = ThreadPoolExecutor(1)
+        self._thread, self._drafting_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._drafting_mypy: ResidentMypy | None = None
+        self._drafted: set[str] = set()
         self._views: dict[str, View] = {}
         self._stale: dict[str, asyncio.Event] = {}  # In the order of their edits.
         self._versions: dict[str, int] = {}
@@ -51,6 +57,24 @@ class ShapeServer(LanguageServer):
         if uri in self._stale:
             await self._stale[uri].wait()
         return self._views.get(uri) or View([])
+
+    async def view_or_draft(self, uri: str) -> View:
+        """As `view`, but sooner for a long file, if the editor can be told to ask again."""
+        before, mypy, version = self._views.get(uri), self._drafting_mypy, self._versions.get(uri)
+        if not (uri in self._stale and before and mypy and before.hints and len(before.lines) >= _LONG_FILE):
+            return await self.view(uri)
+        path, texts = self._path(uri), self._texts()
+
+        def draft() -> View | None:
+            with contextlib.suppress(Exception):  # The whole analysis will meet it too, and report it.
+                return draft_of(path, texts, before, mypy) if version == self._versions[uri] else None
+            return None
+
+        found = await asyncio.get_running_loop().run_in_executor(self._drafting_thread, draft)
+        if found is None or uri not in self._stale:
+            return await self.view(uri)
+        self._drafted.add(uri)
+        return found
 
     def position(self, view: View, line: int, column: int) -> types.Position:
         """A place as the editor counts it, usually in UTF-16."""
@@ -77,12 +101,15 @@ class ShapeServer(LanguageServer):
                 self._views[uri] = view
             self._publish(uri, view or View([]))
             # An editor asks for hints after an edit of the file itself, but not of one that it imports.
-            if view and before and view.lines == before.lines and view.hints != before.hints:
-                self._ask_to_refresh_hints()
+            by_import = view and before and view.lines == before.lines and view.hints != before.hints
+            if self._can_refresh() and (by_import or uri in self._drafted):
+                self._drafted.discard(uri)
+                self.workspace_inlay_hint_refresh(None)
+            if self._can_refresh() and view and view.hints and len(view.lines) >= _LONG_FILE:
+                self._drafting_mypy = self._drafting_mypy or ResidentMypy()
 
     async def _analysed(self, uri: str) -> View | None:
-        documents = self.workspace.text_documents.values()
-        texts = {self._path(d.uri): re.sub(r"\r\n?", "\n", d.source) for d in documents}
+        texts = self._texts()
         if self._path(uri) not in texts:
             return None
         try:
@@ -106,10 +133,13 @@ class ShapeServer(LanguageServer):
         version = self.workspace.get_text_document(uri).version
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics, version))
 
-    def _ask_to_refresh_hints(self) -> None:
+    def _can_refresh(self) -> bool:
         workspace = self.client_capabilities.workspace
-        if workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support:
-            self.workspace_inlay_hint_refresh(None)
+        return bool(workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support)
+
+    def _texts(self) -> dict[Path, str]:
+        documents = self.workspace.text_documents.values()
+        return {self._path(d.uri): re.sub(r"\r\n?", "\n", d.source) for d in documents}
 
     def _path(self, uri: str) -> Path:
         """A buffer that was never saved counts as a file at the top of the workspace."""
@@ -131,7 +161,7 @@ def create_server() -> ShapeServer:
 
     @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
     async def inlay_hints(params: types.InlayHintParams) -> list[types.InlayHint]:
-        view = await server.view(params.text_document.uri)
+        view = await server.view_or_draft(params.text_document.uri)
         return [
             types.InlayHint(place, hint.label, types.InlayHintKind.Type, padding_left=True)
             for hint in view.hints

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,7 +44,9 @@ class View:
         )
 
 
-def view_of(path: Path, open_files: Mapping[Path, str], mypy: ResidentMypy) -> View:
+def view_of(
+    path: Path, open_files: Mapping[Path, str], mypy: ResidentMypy, skipped: Collection[int] = ()
+) -> View:
     """Analyse one of the open files. Their text counts, whether it is saved or not."""
     mended = {other: without_unfinished_lines(text) for other, text in open_files.items()}
     files, view = Files(mended), View(open_files[path].split("\n"))
@@ -55,7 +57,7 @@ def view_of(path: Path, open_files: Mapping[Path, str], mypy: ResidentMypy) -> V
     view.reads = set(filter(None, program.paths.values()))
     if not program.uses_shapetape:
         return view
-    report = mypy.analyse(program.sources, [name])
+    report = mypy.analyse(program.sources, [name], skipped)
     # Without a line that is still being typed, what follows may look wrong when it is not.
     unfinished = (n for n, (a, b) in enumerate(zip(view.lines, mended[path].split("\n")), 1) if a != b)
     first_unfinished = next(unfinished, len(view.lines) + 1)

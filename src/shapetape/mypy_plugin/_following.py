@@ -6,7 +6,8 @@ a digest of the source, so that to mypy's cache and its daemon a changed body is
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import PurePath
 
 from mypy.checker import TypeChecker
@@ -33,6 +34,8 @@ from shapetape.mypy_plugin._edits import report_lost_edits
 from shapetape.mypy_plugin._site import SHAPE
 
 HIDDEN = "__shapetape__"
+# For an editor in a hurry: by module, the lines of functions that are followed only where they are called.
+SKIPPED: ContextVar[Mapping[str, Collection[int]]] = ContextVar("skipped")
 _OURS = "shapetape"  # Begins the parameter's name in a module that imports us.
 
 # The errors of mypy's own after which a line's values are not to be trusted.
@@ -107,7 +110,10 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
         return
     ignored = [line for line, codes in tree.ignored_lines.items() if not codes or SHAPE.code in codes]
     outcome = roots.check(
-        Findings(source, _flagged(checker), ignored, checker.options.export_types), Library(module), read
+        Findings(source, _flagged(checker), ignored, checker.options.export_types),
+        Library(module),
+        read,
+        SKIPPED.get({}).get(tree.fullname, ()),
     )
     amend_reports(checker, outcome)
     for error in outcome.errors:

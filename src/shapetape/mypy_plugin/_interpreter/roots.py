@@ -5,7 +5,7 @@ stand for every value, and once more on its declared defaults.
 """
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -50,8 +50,10 @@ class Outcome(NamedTuple):
     lost: dict[Span, ast.expr]
 
 
-def check(findings: Findings, library: Library, read: Callable[[str], Source | None]) -> Outcome:
-    """Run a module from all its roots."""
+def check(
+    findings: Findings, library: Library, read: Callable[[str], Source | None], skipped: Collection[int] = ()
+) -> Outcome:
+    """Run a module from all its roots, but for the functions that start on `skipped` lines."""
     m = Machine(library, read, findings)
     scope = imports.new_module(m, findings.source, "__main__")
     m.frames.append(Frame(scope, m.mark()))
@@ -60,7 +62,7 @@ def check(findings: Findings, library: Library, read: Callable[[str], Source | N
     functions = [function for function in m.defined if function.scope.source is findings.source]
     m.frame.node, m.frame.guards, m.provisional, m.limit = None, 0, 0, m.steps + _SCRIPT_STEPS
     _unsettle(m, scope)
-    roots = list(_roots(m, functions))
+    roots = list(_roots(m, [function for function in functions if function.node.lineno not in skipped]))
     for root in roots:
         _attempt(m, partial(root, _Inputs(m, use_defaults=False)))
     for_every_value, root_shapes = findings.take()
