@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from typing import Any
 
 from shapetape._compiler.jit.guards import Guard, Guards, Names, Place, conditions
 from shapetape._compiler.jit.signature import Held, whole_parts
-from shapetape._core.turns import in_turn, once_written
+from shapetape._core.turns import once_written, turns, wait_for
 from shapetape._core.value import Value
 
 # What a replay gives when it does not hold for a call. Nothing has happened.
@@ -28,11 +29,24 @@ def shortcut(args, kwargs):
             return OUTDATED
     except Exception:
         return OUTDATED
-    outputs = {run}
+    {run}
     if outputs is None:
         return OUTDATED
     {writes}
     return rebuild(outputs, ({tensors}))
+"""
+# `in_turn`, written out: calling it would add a tenth to a small step.
+_IN_TURN = """
+    ticket = object()
+    try:
+        turns[ticket] = get_ident(), (ids := {ids})
+        if len(turns) > 1:
+            wait_for(ids, to_read=False)
+        outputs = run({arrays})
+        turns.pop(ticket, None)
+    except BaseException:
+        turns.pop(ticket, None)
+        raise
 """
 
 
@@ -45,7 +59,7 @@ class ShortcutWriter:
     """Collects the conditions under which a replay holds, given the places of its varying arguments."""
 
     def __init__(self, varying: Mapping[int, Place]) -> None:
-        self._names = Names(OUTDATED=OUTDATED, in_turn=in_turn, once_written=once_written)
+        self._names = Names(OUTDATED=OUTDATED, turns=turns, get_ident=get_ident, wait_for=wait_for, once_written=once_written)
         self._name = self._names.of
         self._varying = varying
         self._leaves = 0
@@ -65,7 +79,10 @@ class ShortcutWriter:
             self._conditions.append(f"{source} is {self._name(tree.thing if found else tree)}")
             return
         local = f"x{len(self._conditions)}"
-        self._conditions.append(f"type({local} := {source}) is {self._name(type(tree))}")
+        if source.isidentifier():
+            local = source  # `args` or `kwargs`, whose types are fixed.
+        else:
+            self._conditions.append(f"type({local} := {source}) is {self._name(type(tree))}")
         if varying is not None:
             self._conditions.append(f"not {self._write(varying, local)}")
         elif found is None:
@@ -94,7 +111,9 @@ class ShortcutWriter:
         """The tensors so far must have ids that differ from each other and from `known_ids`."""
         ids = [f"{tensor}._id" for tensor in self._tensors]
         self._conditions += [f"{id} not in {self._name(known_ids)}" for id in ids]
-        if len(ids) > 1:
+        if len(ids) == 2:
+            self._conditions.append(" != ".join(ids))
+        elif len(ids) > 2:
             self._conditions.append(f"len({{{', '.join(ids)}}}) == {len(ids)}")
 
     def require_guards(self, guards: Guards) -> None:
@@ -121,13 +140,13 @@ class ShortcutWriter:
         inputs = [*self._tensors, *map(self._name, state)]
         arrays = f"({''.join(f'{name}._data, ' for name in inputs)})"
         if not updated:
-            call = f"run(once_written({arrays}, {self._name(tuple(x._id for x in state))}))"
+            call = f"outputs = run(once_written({arrays}, {self._name(tuple(x._id for x in state))}))"
         else:
             # The ids of the state are known already, and are too many to look up at each call.
             count = len(self._tensors)
             known = self._name(tuple(state[at - count]._id for at in updated if at >= count))
             given = "".join(f" + ({inputs[at]}._id,)" for at in updated if at < count)
-            call = f"in_turn({known}{given}, lambda: run({arrays}))"
+            call = _IN_TURN.format(ids=known + given, arrays=arrays).strip()
         source = _TEMPLATE.format(
             conditions=" and ".join(self._conditions),
             run=call,
