@@ -16,9 +16,10 @@ import pytest
 
 import shapetape as st
 from shapetape import nn, optim
-from shapetape._compiler.jit import compiled, replay
+from shapetape._compiler.jit import compiled, guards, replay
 from shapetape._compiler.jit.watch import bytecode, outside, stepping
 from shapetape._graph.interpreter import Interpreter
+from shapetape._kernels.cpu.runtime.identity_check import IdentityCheck
 from tests.support.python_changes import CHANGES, PRELUDE, UNFOLLOWABLE, UNRELATED
 from tests.support.python_programs import random_program
 
@@ -118,6 +119,20 @@ def test_assignments_are_repeated_without_new_captures(captures):
         assert steps[training](st.ones(1)).item() == (not training)
         assert model[1].training == model[0].weight.requires_grad == state["phase"] == training
     assert len(captures) == 2
+
+
+def test_most_guards_of_a_training_step_are_checked_natively():
+    model = nn.Linear(1, 1)
+    optimizer = optim.SGD(model, lr=0.1)
+    step = st.compile(lambda x: optimizer.step(model(x.trace()).sum().backward(wrt=model)))
+    step(st.ones(1))
+    ((captured,),) = step._replays.values()
+    check = IdentityCheck()
+    others = [guard.place.name for guard in captured.guards if not guards._locate(guard, check)]
+    native = check.finish()
+    assert len(others) <= 2 < len(captured.guards) / 5 and native(), others
+    model.bias = None
+    assert not native()
 
 
 def test_a_mutable_argument_is_followed():

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import types
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from shapetape._kernels.cpu.runtime.identity_check import IdentityCheck
 
 # What a place holds when its attribute, key or variable does not exist.
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "nothing"})()
@@ -32,6 +36,8 @@ class Place:
     source: str | None = None
     # Equal for two ways to one value, such as `config.beta` and `vars(config)["beta"]`.
     identity: Hashable = None
+    # Adds to a native check what keeps the place as it is now. False if that cannot be done.
+    locate: Callable[[IdentityCheck, Any, Any], bool] | None = None
 
     def read(self) -> Any:
         """What it holds now, or `ABSENT`."""
@@ -101,7 +107,7 @@ class Names(dict[str, object]):
 def conditions(guards: Iterable[Guard], names: Names) -> list[str]:
     """For each guard, an expression that is true if it holds, and otherwise is false or raises.
 
-    Most are an attribute and an `is`, a few nanoseconds, where `Guard.holds` takes hundreds.
+    Most are an attribute and an `is`, which is many times quicker than `Guard.holds`.
     """
     found = []
     for place, expected in guards:
@@ -141,8 +147,30 @@ class Guards(tuple[Guard, ...]):
         return all(guard.holds() for guard in self)
 
     def generated(self) -> Callable[[], bool]:
-        """`hold` as straight-line code."""
+        """`hold` as a native check of most guards, and straight-line Python for the others."""
         if "hold" not in vars(self):
-            names = Names()
-            vars(self)["hold"] = names.define("check", _CHECK.format(" and ".join(conditions(self, names))))
+            from shapetape._kernels.cpu.runtime.identity_check import IdentityCheck  # Loads LLVM.
+
+            check, names = IdentityCheck(), Names()
+            located: list[Guard] = []
+            others: list[Guard] = []
+            for guard in self:
+                (located if _locate(guard, check) else others).append(guard)
+            # The native check asks for the very same objects, so it may fail where equal ones would do.
+            thorough = functools.cache(lambda: _all_of(conditions(located, own := Names()), own))
+            first = f"({names.of(check.finish())}() or {names.of(thorough)}()())"
+            vars(self)["hold"] = _all_of([first, *conditions(others, names)], names)
         return self.hold
+
+
+def _locate(guard: Guard, check: IdentityCheck) -> bool:
+    place, expected = guard
+    if place.locate is None or place.read() is not expected:
+        return False
+    # Read again, in case another thread has changed it meanwhile.
+    return place.locate(check, place.owner, place.key) and place.read() is expected
+
+
+def _all_of(expressions: list[str], names: Names) -> Callable[[], bool]:
+    check: Callable[[], bool] = names.define("check", _CHECK.format(" and ".join(expressions) or "True"))
+    return check

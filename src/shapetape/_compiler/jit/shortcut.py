@@ -59,7 +59,9 @@ class ShortcutWriter:
     """Collects the conditions under which a replay holds, given the places of its varying arguments."""
 
     def __init__(self, varying: Mapping[int, Place]) -> None:
-        self._names = Names(OUTDATED=OUTDATED, turns=turns, get_ident=get_ident, wait_for=wait_for, once_written=once_written)
+        self._names = Names(
+            OUTDATED=OUTDATED, turns=turns, get_ident=get_ident, wait_for=wait_for, once_written=once_written
+        )
         self._name = self._names.of
         self._varying = varying
         self._leaves = 0

@@ -8,14 +8,21 @@ import operator
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shapetape._compiler.jit.guards import ABSENT, Place, same
 
+if TYPE_CHECKING:
+    from shapetape._kernels.cpu.runtime.identity_check import IdentityCheck
+
 # Below this many bytes, copying an array is quicker than arranging not to.
 _SMALL_ARRAY = 4096
+# The types that look in an object's class and then in its dict, and nowhere else, for what is there.
+_ORDINARY_LOOKUP = (object, types.ModuleType, types.SimpleNamespace)
+# Native attributes that only read a field of the object.
+_FIELDS = ("__class__", "__code__", "__defaults__", "__dict__")
 
 
 def lookup(kind: type, name: str) -> Any:
@@ -47,7 +54,7 @@ def attribute(owner: object, name: str, path: str) -> Place:
         source = "{0}.__dict__[{1}]" if own is not ABSENT and name in own else None
     identity = id(owner if own is ABSENT else own), name
     put = None if type(lookup(type(owner), name)) is types.GetSetDescriptorType else _put_attribute
-    return Place(f"{path}.{name}", owner, name, stored, put, source, identity)
+    return Place(f"{path}.{name}", owner, name, stored, put, source, identity, _locate_attribute)
 
 
 def class_attribute(kind: type, name: str) -> Place:
@@ -55,13 +62,14 @@ def class_attribute(kind: type, name: str) -> Place:
     value = lookup(kind, name)
     is_direct = isinstance(value, (types.FunctionType, property)) or not hasattr(type(value), "__get__")
     source = f"{{0}}.{name}" if is_direct and _is_name(name) else None
-    return Place(f"{kind.__name__}.{name}", kind, name, lookup, _put_in_class, source, (id(kind), name))
+    path, identity = f"{kind.__name__}.{name}", (id(kind), name)
+    return Place(path, kind, name, lookup, _put_in_class, source, identity, _locate_in_class)
 
 
 def entry(mapping: dict[Any, Any], key: object, name: str) -> Place:
     """An entry of a dict, which may be a module's globals or an object's attributes."""
     source = "{0}[{1}]" if type(mapping) in (dict, collections.OrderedDict) else None
-    return Place(name, mapping, key, _get_entry, _put_entry, source, (id(mapping), key))
+    return Place(name, mapping, key, _get_entry, _put_entry, source, (id(mapping), key), _locate_entry)
 
 
 def element(sequence: Any, index: int, path: str) -> Place:
@@ -74,7 +82,8 @@ def element(sequence: Any, index: int, path: str) -> Place:
 
 def variable(cell: types.CellType, name: str) -> Place:
     """A variable of an enclosing function."""
-    return Place(name, cell, None, _get_variable, _put_variable, "{0}.cell_contents", (id(cell), None))
+    source = "{0}.cell_contents"
+    return Place(name, cell, None, _get_variable, _put_variable, source, (id(cell), None), _locate_variable)
 
 
 def context_value(context: ContextVar[Any]) -> Place:
@@ -153,6 +162,36 @@ def _has_elements(array: Any, saved: Any) -> bool:
     if len(data) > _SMALL_ARRAY and part.flags.c_contiguous and dtype.kind in "biuf":
         return bool(data.startswith(part))
     return bool(part.tobytes() == data)
+
+
+def _locate_attribute(check: IdentityCheck, owner: Any, name: str) -> bool:
+    kind = type(owner)
+    inherited = lookup(kind, name)
+    if getattr(kind.__getattribute__, "__objclass__", None) not in _ORDINARY_LOOKUP:
+        return False
+    check.class_attribute(kind, name)
+    if type(inherited) is types.MemberDescriptorType or name in _FIELDS:
+        return check.field(owner, kind) and check.field(owner, stored(owner, name))
+    own = stored(owner, "__dict__")
+    if hasattr(type(inherited), "__get__") or type(own) is not dict:
+        return False
+    check.entry(own, name)
+    return check.field(owner, kind) and check.field(owner, own)
+
+
+def _locate_in_class(check: IdentityCheck, kind: type, name: str) -> bool:
+    check.class_attribute(kind, name)
+    return True
+
+
+def _locate_entry(check: IdentityCheck, mapping: dict[Any, Any], key: object) -> bool:
+    if type(key) is str:  # Any other key may run Python when it is compared.
+        check.entry(mapping, key)
+    return type(key) is str
+
+
+def _locate_variable(check: IdentityCheck, cell: types.CellType, _: None) -> bool:
+    return check.field(cell, _get_variable(cell, None))
 
 
 def _put_attribute(owner: object, name: str, value: Any) -> None:
