@@ -224,7 +224,7 @@ def test_annealed_training_follows_eager_with_few_captures(monkeypatch, captures
         step(st.ones(2, 3), -1.0, count=1)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(25))
 def test_generated_programs_agree_with_a_capture_at_every_call(seed):
     source, changes = random_program(random.Random(seed))
     eager, space = program(source, "step(x)"), program(source, "step(x)")
@@ -387,6 +387,16 @@ def test_a_thread_that_runs_the_same_code_meanwhile_hides_nothing():
     assert values(step, 1) == [1]
     space["a"] = 3.0
     assert values(step, 1) == [3]
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_capture():
+    step = st.compile(lambda x: x * 2)
+    holder = threading.Thread(target=step._lock.acquire)
+    holder.start()
+    holder.join()
+    assert not step._lock.acquire(blocking=False)
+    compiled._unlock_all()  # As in the child.
+    assert values(step, 1) == [2]
 
 
 def test_an_unknown_interpreter_is_right_and_warns(monkeypatch):

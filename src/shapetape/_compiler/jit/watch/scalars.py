@@ -54,8 +54,10 @@ def _is_rate(number: float) -> bool:
     return bool(0 <= number < math.inf)
 
 
-def _drawn(evaluate: Callable[[], Any], dtype: np.dtype, device: str) -> Any:
+def _drawn(evaluate: Callable[[], Any], dtype: np.dtype, device: str) -> Value:
     """A scalar tensor that is worked out before each replay, outside any loop's body."""
     capture = outermost_capture()
     assert capture is not None
-    return new_value(capture.draw(lambda: np.array(evaluate(), dtype), (), dtype, device), axes_of(()))
+    symbol = capture.draw(lambda: np.array(evaluate(), dtype), (), dtype, device)
+    scalar: Value = new_value(symbol, axes_of(()))
+    return scalar
