@@ -8,7 +8,7 @@ import pytest
 
 import shapetape as st
 from shapetape import nn, optim
-from shapetape._compiler.runtime import blueprint
+from shapetape._compiler.runtime import planning
 from shapetape._kernels.cpu.runtime import engine
 from shapetape._kernels.cpu.target import use_target
 from tests.support.eager import fresh_kernels, numpy_only
@@ -19,7 +19,7 @@ from tests.support.native import TARGETS
 def costs():
     """What gives the numbers of plans made, and of libraries of code loaded, since it was last called."""
     with (
-        mock.patch.object(blueprint, "plan_for", wraps=blueprint.plan_for) as plans,
+        mock.patch.object(planning, "plan_for", wraps=planning.plan_for) as plans,
         mock.patch.object(engine, "Library", wraps=engine.Library, _linker=None) as libraries,
         use_target(TARGETS["avx2"]),
     ):
@@ -85,6 +85,7 @@ def trainer(kind):
     return model, step, batch
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", [encoder, audio, graph, recurrent])
 def test_a_new_length_costs_no_plan_and_no_code(kind, costs):
     (model, step, batch), (twin, reference, _) = trainer(kind), trainer(kind)
@@ -112,6 +113,7 @@ def uses_its_length(x):
     return mixed.softmax(axis=0), mixed.sum(axis=0), (y @ y.transpose()).max(axis=1), y[n - 9] ** (n % 4)
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps recompiling")
 def test_python_may_do_anything_with_a_length():
     compiled = st.compile(uses_its_length)
     for length in [23, 27, 21, 20, 16, 24, 25, 33, 32, 48, 64, 9, 23, 22, 19]:
@@ -161,3 +163,11 @@ def test_eager_results_do_not_depend_on_what_ran_before_and_new_lengths_cost_no_
             eager_gradients(length)
         assert costs() == (0, 0)
     assert after_others == first
+
+
+def test_lengths_that_share_a_plan_count_as_one_in_the_cache():
+    seen = []
+    compiled = st.compile(lambda x: seen.append(None) or x * 2, cache_size=1)
+    for length in [*range(20, 36), *range(20, 36), 36, 20]:
+        assert compiled(st.ones(length)).tolist() == [2] * length
+    assert len(seen) == 16 + 2

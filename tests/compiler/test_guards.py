@@ -32,7 +32,7 @@ def captures(monkeypatch):
     """The captures so far. They are interpreted, as compiling hundreds would take long."""
     made, capture = [], compiled.CapturedCall
     monkeypatch.setattr(compiled, "CapturedCall", lambda *args: made.append(1) or capture(*args))
-    monkeypatch.setattr(replay, "runner_for", Interpreter)
+    monkeypatch.setattr(replay, "runner_for", lambda graph, *_: Interpreter(graph))
     yield made
     os.environ.pop("A_SETTING", None)
     sys.modules.pop("a_setting", None)

@@ -106,8 +106,9 @@ class Primitive:
             return result if type(result) is np.ndarray else np.asarray(result)
         for operand in operands:
             if type(operand) not in _ON_HOST:
-                if isinstance(operand, Value) or any(isinstance(x, Value) for x in operands):
-                    return dispatch.apply(self, None, *operands, **params)
+                for x in operands:
+                    if isinstance(x, Value):
+                        return dispatch.apply(self, None, *operands, **params)
                 return self.run(operands, params)
         if not operands or trace_context.get() is not None:
             return self.run(operands, params)
@@ -131,9 +132,9 @@ class Primitive:
     def run(self, operands: Sequence[Operand], params: Mapping[str, Any]) -> Operand:
         """The general path, for arrays of any device and for symbols."""
         capture, observers, _ = trace_context.get() or EAGER
-        device = self.device_of_call(operands, params)
         if capture is not None:
             return capture.apply(self, operands, params)
+        device = self.device_of_call(operands, params)
         if any(isinstance(operand, SymbolicArray) for operand in operands):
             raise CaptureError(f"{self.name}: {dispatch.LEAKED}")
         if device == CPU:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from shapetape._kernels.sizes import Size
 from shapetape._primitives.layout import stop_gradient
 from shapetape._primitives.several import Bundle
 
+_number_of = operator.attrgetter("number")
 _next_number = itertools.count().__next__
 
 
@@ -66,9 +68,10 @@ def constant(array: Array) -> Node:
 def applied(primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]) -> Node:
     """The node for `primitive` on nodes and numbers."""
     spec: Any = primitive.infer(*operands, **params)
-    node = Node(
-        spec.shape, spec.dtype, str(params.get("device") or primitive.device_of_call(operands, params))
-    )
+    devices = {x.device for x in operands if type(x) is Node}
+    is_usual = len(devices) == 1 and "device" not in params
+    device = devices.pop() if is_usual else params.get("device") or primitive.device_of_call(operands, params)
+    node = Node(spec.shape, spec.dtype, str(device))
     node.primitive, node.operands, node.params = primitive, operands, params
     if type(spec) is Bundle:
         node.specs = spec
@@ -81,11 +84,11 @@ def needed_by(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
     pending = list(found)
     while pending:
         node = pending.pop()
-        for source in () if node in given else node.sources:
-            if source not in found:
+        for source in () if node in given else node.operands:
+            if type(source) is Node and source not in found:
                 found.add(source)
                 pending.append(source)
-    return sorted(found, key=lambda node: node.number)
+    return sorted(found, key=_number_of)
 
 
 @dataclass(eq=False)

@@ -74,8 +74,8 @@ def filler(tree: Any) -> _Fill | None:
     """What gives `tree` with a replay's values in place of its sizes, or None if it has no sizes."""
     if type(tree) is Size:
         return operator.itemgetter(tree.slot)
-    if type(tree) is Deferred:
-        return functools.partial(Deferred, tree._tree)
+    if isinstance(tree, Deferred):
+        return functools.partial(type(tree), tree._tree)
     if type(tree) is str and _SIZE_IN_TEXT.search(tree):
         return lambda values: _SIZE_IN_TEXT.sub(lambda found: str(values[int(found[1])]), tree)
     container = _container(type(tree))  # type: ignore[arg-type]
@@ -115,11 +115,11 @@ class _Template(Generic[_Tree]):
     def first(self) -> _Tree:
         return self._filled(self._trace.values)
 
-    def instantiate(self, numbers: Sequence[float]) -> _Tree | None:
+    def instantiate(self, numbers: Sequence[float]) -> tuple[_Tree] | None:
         if [numbers[position] for position in self._steady] != self._expected:
             return None
         values = self._trace.replay([numbers[position] for position in self._varying])
-        return None if values is None else self._filled(values)
+        return None if values is None else (self._filled(values),)
 
     def _filled(self, values: list[Any]) -> _Tree:
         return self._fill(values) if self._fill else self._tree
@@ -135,16 +135,31 @@ class Templates(Generic[_Tree]):
         self._learning = learning
         self._samples: list[Sequence[float]] = []
         self._templates: list[_Template[_Tree]] = []
+        self.calls = 0
 
     def get(self, numbers: Sequence[float], build: Callable[[list[Any]], _Tree]) -> _Tree:
         """What `build(numbers)` would give. It is called, on sizes, only if no template fits."""
+        return (self.find(numbers) or (self.trace(numbers, build),))[0]
+
+    def find(self, numbers: Sequence[float]) -> tuple[_Tree] | None:
+        """The result from a template that fits, in a tuple."""
+        self.calls += 1
         for template in self._templates:
-            if (tree := template.instantiate(numbers)) is not None:
-                return tree
+            if (found := template.instantiate(numbers)) is not None:
+                return found
+        return None
+
+    def note(self, numbers: Sequence[float]) -> None:
+        """Learn from a call that got its result elsewhere."""
+        self._samples = [*self._samples[-_MOST_SAMPLES:], numbers]
+
+    def trace(self, numbers: Sequence[float], build: Callable[[list[Any]], _Tree]) -> _Tree:
+        """The result, from a new template."""
         columns: dict[int, tuple[float, ...] | None] = dict.fromkeys(range(len(numbers)))
         if self._learning:
-            self._samples = [*self._samples[-_MOST_SAMPLES:], numbers]
-            columns = {n: seen for n, seen in enumerate(zip(*self._samples)) if len(set(seen)) > 1}
+            seen = zip(*self._samples, numbers)
+            columns = {position: samples for position, samples in enumerate(seen) if len(set(samples)) > 1}
+            self.note(numbers)
         try:
             template = _Template(build, numbers, columns)
         except Exception:

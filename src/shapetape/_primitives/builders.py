@@ -84,7 +84,7 @@ def pointwise(
 
     def infer(*operands: Operand, **params: Any) -> Spec:
         arrays = [operand for operand in operands if type(operand) not in NUMBERS]
-        shape = broadcast_shapes(*(array.shape for array in arrays))
+        shape = arrays[0].shape if len(arrays) == 1 else broadcast_shapes(*[x.shape for x in arrays])
         return Spec(shape, dtype(*operands, **params) if dtype else arrays[-1].dtype)
 
     def pullback(

@@ -7,20 +7,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetape._core import offload
 from shapetape._core.axes import axes_of
-from shapetape._core.contents import adopt
-from shapetape._core.context import current_capture, trace_context, tracing
-from shapetape._core.dispatch import detached
-from shapetape._core.primitive import DIRECT
+from shapetape._core.contents import adopt, as_value
+from shapetape._core.context import current_capture, in_nested_capture, trace_context, tracing
+from shapetape._core.dispatch import detached, payload
+from shapetape._core.primitive import DIRECT, NUMBERS, Spec
 from shapetape._core.turns import in_turn
-from shapetape._core.value import Value, as_view_of, new_value
-from shapetape._devices import Array, run_on
+from shapetape._core.value import Box, Value, as_view_of, new_value
+from shapetape._devices import Array, device_of, run_on
 from shapetape._devices.dtypes import FLOAT16
+from shapetape._primitives.several import Bundle, MultiPrimitive
 from shapetape._tensor.conversion import converted, moved
 from shapetape._tensor.methods.editing import assign
 
@@ -34,8 +35,15 @@ _STAGED_BYTES, _TINY = 1 << 21, 1 << 10
 _data_of = operator.attrgetter("_data")
 
 Rule = Callable[..., Sequence[Any]]
-# The tensors to update, the array of the gradient, and factors that are numbers or scalar tensors.
+# The tensors to update, the array of the gradient, and factors: numbers, scalar tensors or `Element`s.
 Update = tuple[Sequence[Value], Array, Sequence[Any]]
+
+
+class Element(NamedTuple):
+    """A factor that is one element of a vector."""
+
+    vector: Value
+    position: int
 
 
 class Transaction:
@@ -102,14 +110,47 @@ class Transaction:
 
     def _rewrite_tensors(self, rule: Rule, settings: Hashable, update: Update) -> None:
         targets, array, factors = update
-        gradient = new_value(array, targets[0]._axes)
-        dtype = np.promote_types(gradient.dtype, np.float32)
-        operands = [
-            converted(moved(x, gradient.device), dtype) if isinstance(x, Value) else x
-            for x in (gradient, *factors, *targets)
-        ]
-        for target, result in zip(targets, rule(settings, *operands)):
+        positions = tuple([x.position if type(x) is Element else None for x in factors])
+        operands = [array, *(x.vector if type(x) is Element else x for x in factors), *targets]
+        operands = [moved(x, device_of(array)) if isinstance(x, Value) else x for x in operands]
+        params = {"rule": rule, "settings": settings, "positions": positions}
+        arrays = [payload(x) if isinstance(x, Value) else x for x in operands]
+        if current_capture() is None or in_nested_capture() or any(isinstance(x, Box) for x in arrays):
+            results = _updated(new_value(array, targets[0]._axes), *operands[1:], **params)
+        else:
+            results = [new_value(x, target._axes) for x, target in zip(_update(*arrays, **params), targets)]
+        for target, result in zip(targets, results):
             self.assign(target, result)
+
+
+def _updated(
+    *operands: Any, rule: Rule, settings: Hashable, positions: tuple[int | None, ...]
+) -> Sequence[Any]:
+    """The rule's results, from tensors: a gradient, a factor for each of `positions`, and the targets."""
+    dtype = np.promote_types(operands[0].dtype, np.float32)
+    # Converted before the slice, so that the compiler shares one conversion among all parameters.
+    given = [converted(x, dtype) if isinstance(x, Value) else x for x in operands]
+    for number, position in enumerate(positions, 1):
+        given[number] = given[number] if position is None else given[number][position]
+    return rule(settings, *given)
+
+
+def _expand_update(*operands: Any, **params: Any) -> Bundle:
+    tensors = [x if type(x) in NUMBERS else as_value(x) for x in operands]
+    return Bundle(payload(result) for result in _updated(*tensors, **params))
+
+
+def _infer_update(gradient: Any, *others: Any, positions: tuple[int | None, ...], **_: Any) -> list[Spec]:
+    dtype = np.promote_types(gradient.dtype, np.float32)
+    return [Spec(target.shape, dtype) for target in others[len(positions) :]]
+
+
+# One node for a parameter's whole update. A step is captured again for each new length, and an optimiser's
+# arithmetic would be most of its operations.
+_update = MultiPrimitive(
+    "update", kernel=lambda xp, *arrays, **params: _expand_update(*arrays, **params), infer=_infer_update
+)
+_update.expand = _expand_update
 
 
 def snapshot_of(state: Mapping[str, Value]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from shapetape._devices.dtypes import FLOAT64, is_real
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.operands import tensor_argument
-from shapetape._tensor.updates import Transaction, readable, relocate, snapshot_of
+from shapetape._tensor.updates import Element, Transaction, readable, relocate, snapshot_of
 from shapetape.optim._oversight import Oversight, listing
 from shapetape.optim._rules import ScheduledMomentum
 from shapetape.optim._settings import ParamGroup, Setting, changed
@@ -226,9 +226,7 @@ class Optimizer:
         factors: list[Sequence[Any]]
         if not on_host:
             vectors = factors_of(lr, steps)
-            # Converted before the slice, so that the compiler shares one conversion among them all.
-            dtypes = {n: np.promote_types(gradient.dtype, np.float32) for n, gradient in gradients.items()}
-            factors = [[x.to(dtype)[n] if x.shape else x for x in vectors] for n, dtype in dtypes.items()]
+            factors = [[Element(x, n) if x.shape else x for x in vectors] for n in gradients]
         elif steps is None:
             factors = [factors_of(lr.item(), None)] * len(gradients)
         else:

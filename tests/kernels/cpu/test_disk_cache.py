@@ -55,7 +55,7 @@ def test_each_routine_is_found_whatever_it_was_compiled_with(folder):
 def test_another_processor_or_version_has_entries_of_its_own(folder):
     host = host_target()
     assert compiles(1) == compiles(1, target=replace(host, features=host.features + ",")) == 1
-    with mock.patch.object(engine, "_version", lambda: "another"):
+    with mock.patch.object(engine, "_version", lambda: b"another"):
         assert compiles(1) == 1
     assert compiles(1) == 0
 
@@ -91,16 +91,16 @@ def test_a_folder_that_cannot_be_written_only_costs_a_compile(folder):
 
 def test_what_was_used_longest_ago_makes_room(folder, monkeypatch):
     monkeypatch.setattr(disk_cache, "MOST_BYTES", 32 * 4096)
-    cache, other = disk_cache.DiskCache("a version"), folder.with_name("mypy")
+    cache, other = disk_cache.DiskCache(b"a version"), folder.with_name("mypy")
     other.write_text("Not ours.")
-    cache.write(["favourite"], b"its code")
+    cache.put({b"favourite": b"its code"})
     for number in range(60):
-        cache.write([f"routine{number}"], bytes(number))
+        cache.put({bytes([number]): bytes(number)})
         assert len(files(folder)) <= 32
         for path in files(folder):  # The clock of files is too coarse for this pace.
             os.utime(path, (path.stat().st_mtime - 1,) * 2)
-        assert cache.read(cache.find("favourite")) == (["favourite"], b"its code")
-    assert cache.find("routine0") is None and other.exists()
+        assert cache.get(b"favourite") == b"its code"
+    assert cache.get(bytes([0])) is None and other.exists()
 
 
 def test_processes_share_the_cache_at_once_and_afterwards(folder):
@@ -111,6 +111,7 @@ if sys.argv[1] == "warm":
     engine._emit = None
 x = st.ones(300, 300)
 assert st.compile(lambda x: (x @ x).sum())(x).item() == 27e6 == (x @ x).sum().item()
+assert ("shapetape._compiler.lower.plan" in sys.modules) <= (sys.argv[1] == "cold")
 """
     cold = [subprocess.Popen([sys.executable, "-c", program, "cold"]) for _ in range(2)]
     assert [process.wait() for process in cold] == [0, 0]

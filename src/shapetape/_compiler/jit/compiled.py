@@ -15,12 +15,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
 
 from shapetape._compiler.jit.capture import CapturedCall
+from shapetape._compiler.jit.eviction import is_resized, surplus
 from shapetape._compiler.jit.replay import Replay
 from shapetape._compiler.jit.resizing import Resizing
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
 from shapetape._compiler.jit.signature import Signature, leaves_of, signature_of
 from shapetape._compiler.jit.varying import VaryingNumbers, VaryingPlaces
 from shapetape._compiler.jit.verify import first_difference, transcript
+from shapetape._compiler.runtime.plans import Plans
 from shapetape._core.context import trace_context
 from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.value import Value
@@ -73,6 +75,8 @@ class Compiled(Generic[_Function]):
         self._name = str(getattr(function, "__name__", type(function).__name__))
         self._cache_size = cache_size
         self._replays: dict[Signature, tuple[Replay, ...]] = {}
+        self._plans: Plans[Any] = Plans()
+        self._latest_use = 0
         # That of the replay used last, which therefore need not note its use.
         self._shortcut: Shortcut = no_shortcut
         # The signatures whose capture met a live tape.
@@ -138,7 +142,7 @@ class Compiled(Generic[_Function]):
         <lambda> has not been compiled yet: call it first
         """
         with self._lock:
-            replays = sorted(itertools.chain(*self._replays.values()), key=lambda replay: -replay.last_used)
+            replays = sorted(self._all_replays(), key=lambda replay: -replay.last_used)
             sections = [f"{self._name}{replay.call}: {replay.explain()}" for replay in replays]
         if self._eager_because:
             sections.append(f"{self._name} has run eagerly, because {self._eager_because}")
@@ -157,8 +161,10 @@ class Compiled(Generic[_Function]):
                 if self._verify and replay.fits_state():
                     self._compare(replay, call)
                 elif not self._verify:
-                    self._shortcut = replay.shortcut(call.args, call.kwargs)
-                replay.last_used = _clock()
+                    # Writing one pays only if calls repeat, which they do not while lengths keep changing.
+                    repeats = replay.last_used == self._latest_use
+                    self._shortcut = replay.shortcut(call.args, call.kwargs) if repeats else no_shortcut
+                replay.last_used = self._latest_use = _clock()
                 return replay.run(call.tensors, (call.args, call.kwargs))
         return OUTDATED
 
@@ -192,13 +198,14 @@ class Compiled(Generic[_Function]):
             self._numbers.note_pinned(captured.reads.pinned)
             self._resizing.note(call.signature, call.leaves, captured)
             lines = transcript(captured) if self._verify else []
-            replay = Replay(captured, call.tensors)
+            replay = Replay(captured, call.tensors, self._plans)
+            resizes = is_resized(replay, self._all_replays())
             replay.transcript = lines
             if captured.single_use is None and (self._verify or not captured.reads.doubts):
                 self._remember(call.signature, replay)
             # First, as a warning may be raised as an error, and a tensor that was kept needs its data.
             result = replay.run(call.tensors, (call.args, call.kwargs))
-            if not self._warn_of(captured):
+            if not self._warn_of(captured) and not resizes:
                 self._count_capture(f"{captured.single_use or cause}, in the call {replay.call}")
             return result
 
@@ -216,7 +223,7 @@ class Compiled(Generic[_Function]):
         self._forget(
             [
                 replay
-                for replay in itertools.chain(*self._replays.values())
+                for replay in self._all_replays()
                 if not replay.fits_state()
                 or any(guard.place.identity in replaced and guard.is_replaced() for guard in replay.guards)
             ]
@@ -246,13 +253,17 @@ class Compiled(Generic[_Function]):
         return bool(slow)
 
     def _remember(self, signature: Signature, replay: Replay) -> None:
-        replay.last_used = _clock()
+        replay.last_used = self._latest_use = _clock()
         self._replays[signature] = (replay, *self._replays.get(signature, ()))
-        replays = sorted(itertools.chain(*self._replays.values()), key=lambda replay: -replay.last_used)
-        self._forget(replays[self._cache_size :])
+        self._forget(surplus(self._all_replays(), self._cache_size))
+
+    def _all_replays(self) -> list[Replay]:
+        return list(itertools.chain(*self._replays.values()))
 
     def _forget(self, unwanted: Sequence[Replay]) -> None:
         self._shortcut = no_shortcut
+        if not unwanted:
+            return
         left = {key: tuple(x for x in replays if x not in unwanted) for key, replays in self._replays.items()}
         self._replays = {key: replays for key, replays in left.items() if replays}
 
@@ -261,8 +272,8 @@ class Compiled(Generic[_Function]):
         if self._captures == _CAPTURES_BEFORE_WARNING:
             warnings.warn(
                 f"{self._name} keeps recompiling ({self._captures} times so far), last because {cause}; "
-                "pad inputs to a few sizes, pass numbers that change as tensors, and edit a tensor with "
-                "copy_ instead of replacing it",
+                "loop over a length with st.scan, pass numbers that change as tensors, and edit a tensor "
+                "with copy_ instead of replacing it",
                 stacklevel=4,
             )
 
@@ -286,7 +297,8 @@ def compile(function: Any = None, *, cache_size: int = _CACHE_SIZE, verify: bool
     The function is captured once for each signature: the shapes, axis names, dtypes and devices of its
     tensors, and the values of its other arguments. Later calls replay the capture without running its
     Python, as long as each Python value that it read is unchanged. Tensors and random state are found by use,
-    and read afresh at every call. At most `cache_size` captures are kept.
+    and read afresh at every call. At most `cache_size` captures are kept. Those that differ only in sizes
+    share their plan and their machine code, and count as one.
 
     `verify` is for tests: it captures at every call, and raises `CaptureError` if a replay would have done
     anything else. `SHAPETAPE_VERIFY_CAPTURES=1` turns it on for every function.

@@ -9,6 +9,7 @@ from typing import Any
 from shapetape._compiler.jit.capture import CapturedCall, gradients_in
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, ShortcutWriter, no_shortcut
 from shapetape._compiler.runtime.backend import Runner, runner_for
+from shapetape._compiler.runtime.plans import Plans
 from shapetape._core.contents import owns_array
 from shapetape._core.turns import in_turn, once_written
 from shapetape._core.value import Value
@@ -22,7 +23,7 @@ _id_of = operator.attrgetter("_id")
 class Replay:
     """A captured call, ready to run. It holds no tensor that was passed to that call."""
 
-    def __init__(self, captured: CapturedCall, arguments: Sequence[Value]) -> None:
+    def __init__(self, captured: CapturedCall, arguments: Sequence[Value], plans: Plans[Any]) -> None:
         self.call, self.guards, self.varying = captured.call, captured.reads.guards, captured.varying
         self.last_used = 0
         # What it does, as text, if captures are being verified.
@@ -38,7 +39,10 @@ class Replay:
         graph = captured.graph
         self._inputs, self._updated, self._kept = graph.inputs, list(graph.updates), captured.kept
         runs_once = captured.single_use or captured.reads.doubts
-        self._runner: Runner = Interpreter(graph) if runs_once else runner_for(graph)
+        self._runner: Runner = Interpreter(graph) if runs_once else runner_for(graph, plans)
+        # The same for captures that share a plan, and so differ at most in sizes and numbers.
+        self.family: object = getattr(self._runner, "family", None) or object()
+        self.shapes = tuple(x._data.shape for x in arguments)
         aliased = self._overlap or len(set(map(_id_of, arguments))) < len(arguments)
         is_plain = self._runner.in_place and not aliased and not self._new_origins
         self._shortcut: Shortcut | None = None if is_plain else no_shortcut

@@ -55,6 +55,10 @@ class _Simplifier:
     def constant(self, array: Array) -> Node:
         return self.folded(input_like(array), array)
 
+    def is_outside(self, data: Any) -> bool:
+        """Never: a rule that works on tensors makes them of nodes."""
+        return False
+
     def folded(self, like: Node, array: Array) -> Node:
         """The node that is always `array`, which has the shape of `like`."""
         if math.prod(like.shape) == 1:

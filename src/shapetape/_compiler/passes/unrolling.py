@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 
 from shapetape._core.user_code import warn_once
-from shapetape._graph.graph import Graph, Node
+from shapetape._graph.graph import Node
 
 # The deepest models repeat one operation a few hundred times along a chain, forward and backward together.
 _MOST_REPEATS = 1000
 
 
-def warn_if_unrolled(graph: Graph) -> None:
-    """Warn if one operation, on one shape, keeps coming back along the graph's longest chain."""
-    nodes = graph.nodes()
+def warn_if_unrolled(nodes: Sequence[Node]) -> None:
+    """Warn if one operation, on one shape, keeps coming back along a graph's longest chain."""
     if len(nodes) < _MOST_REPEATS:
         return
     depth: dict[Node, int] = {}

@@ -6,11 +6,11 @@ kind of kernel spec. Add it to `runner_for`.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from shapetape._compiler.passes.unrolling import warn_if_unrolled
+from shapetape._compiler.runtime.plans import Plans
 from shapetape._devices import CPU, Array
 from shapetape._graph.graph import Graph
 from shapetape._graph.interpreter import Interpreter
@@ -39,17 +39,15 @@ class Runner(Protocol):
         """Describe the work, timed on prepared arrays that it may change."""
 
 
-_plans: Any = weakref.WeakValueDictionary()
-
-
-def runner_for(graph: Graph) -> Runner:
-    """The fastest way there is to replay `graph`."""
-    warn_if_unrolled(graph)
-    devices = {node.device for node in (*graph.inputs, *graph.nodes())}
+def runner_for(graph: Graph, plans: Plans[Any]) -> Runner:
+    """The fastest way there is to replay `graph`. `plans` are those of the function's other captures."""
+    nodes = graph.nodes()
+    warn_if_unrolled(nodes)
+    devices = {node.device for node in (*graph.inputs, *nodes)}
     if devices <= {CPU}:
         from shapetape._compiler.runtime.cpu_runner import cpu_runner  # Loads LLVM.
 
-        return cpu_runner(graph, _plans)
+        return cpu_runner(graph, plans)
     if len(devices) == 1:
         from shapetape._compiler.runtime.cuda_runner import CudaRunner
 

@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetape._compiler.lower.operations import Nested, Plan, Step
-from shapetape._compiler.lower.plan import plan_for
-from shapetape._compiler.runtime.segments import with_code
-from shapetape._devices import CPU
-from shapetape._graph.graph import Graph
-from shapetape._kernels.cpu.ops.catalogue import KERNELS
+from shapetape._kernels.cpu.code import KernelCode
 from shapetape._kernels.specs.view import Shape
 from shapetape._kernels.templates import Deferred
 
-_KINDS = frozenset((*KERNELS, Nested))
+
+class Native(NamedTuple):
+    """In place of a kernel spec: its code, and the spec itself if that says `what` to blame for a fault."""
+
+    code: KernelCode
+    check: Hashable
+
+
+class DeferredPlan(Deferred[Plan]):
+    """The plan, for `explain()`. On disk only what that shows is kept."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plan = self.get()
+        return DeferredPlan, (replace(plan, steps=list(_labels(plan.steps))),)
+
+
+def _labels(steps: Sequence[Step]) -> Iterator[Step]:
+    for label, spec, *_ in steps:
+        bodies = spec.bodies if isinstance(spec, Nested) else None
+        yield Step(label, bodies and Nested(tuple(tuple(_labels(x)) for x in bodies), (), None), ())
 
 
 class Layout(NamedTuple):
@@ -28,7 +46,7 @@ class Layout(NamedTuple):
 
 
 class Blueprint(NamedTuple):
-    """The arrays at a plan's edges, and its steps with their code."""
+    """The arrays at a plan's edges, and its steps, with `Native` in place of each kernel spec."""
 
     inputs: list[tuple[Shape, np.dtype]]
     updated: list[int]
@@ -37,19 +55,4 @@ class Blueprint(NamedTuple):
     arena_bytes: int
     constants: list[np.ndarray]
     steps: Sequence[Step]
-    plan: Deferred[Plan]
-
-
-def blueprint_for(graph: Graph, strides: Sequence[Shape] | None = None) -> Blueprint:
-    """Plan `graph`, and write the code of its kernels. `strides` are as for `plan_for`."""
-    plan = plan_for(graph, CPU, _KINDS, strides)
-    return Blueprint(
-        [(node.shape, node.dtype) for node in graph.inputs],
-        list(graph.updates),
-        [(node.shape, node.dtype) for node in graph.draws],
-        [Layout(node.shape, node.dtype, own) for node, own in zip(graph.outputs, plan.output_strides)],
-        plan.arena_bytes,
-        plan.constants,
-        with_code(plan.steps),
-        Deferred(plan),
-    )
+    plan: DeferredPlan

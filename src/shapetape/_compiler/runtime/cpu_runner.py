@@ -4,48 +4,43 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from shapetape._compiler.lower.operations import Plan
 from shapetape._compiler.lower.report import report
-from shapetape._compiler.runtime.blueprint import Blueprint, blueprint_for
-from shapetape._compiler.runtime.outline import Splitter, refilled
+from shapetape._compiler.runtime.blueprint import Blueprint
+from shapetape._compiler.runtime.plans import Plans
 from shapetape._compiler.runtime.pool import Demand, writable
 from shapetape._compiler.runtime.segments import Segments
 from shapetape._core.references import COUNTS_ARE_EXACT
 from shapetape._graph.graph import Graph
 from shapetape._kernels.cpu.runtime.array_check import array_check
 from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Program
-from shapetape._kernels.cpu.target import current_target
-from shapetape._kernels.sizes import Size
-from shapetape._kernels.templates import Templates
 
 _TIMED_RUNS = 5
 
 
-def cpu_runner(graph: Graph, plans: dict[Hashable, Templates[Blueprint]]) -> CpuRunner:
+def cpu_runner(graph: Graph, plans: Plans[Blueprint]) -> CpuRunner:
     """The runner of `graph`. It shares its plan with those in `plans` that differ from it only in sizes."""
-    splitter = Splitter()
-    key = current_target(), splitter.outline(graph)
-    known = plans.get(key)
-    templates = known or plans.setdefault(key, Templates(learning=True))
-
-    def build(numbers: list[Any]) -> Blueprint:
-        return blueprint_for(refilled(graph, numbers) if Size in map(type, numbers) else graph)
-
-    blueprint = templates.get(splitter.numbers, build)
-    runner = CpuRunner(blueprint, graph.draws.values(), Demand(may_grow=known is not None))
-    runner.family = templates
+    blueprint, family = plans.get(graph, _planned, kept=1)
+    runner = CpuRunner(blueprint, graph.draws.values(), Demand(may_grow=family.calls > 1))
+    runner.family = family
     return runner
+
+
+def _planned(graph: Graph) -> Blueprint:
+    from shapetape._compiler.runtime.planning import blueprint_for  # Loads the planner and every kernel.
+
+    return blueprint_for(graph)
 
 
 class CpuRunner:
     """A `Runner` that makes one native call, unless the graph has primitives without a native form."""
 
     in_place = True
+    # The family of its graph in `Plans`, which it keeps alive.
     family: object = None
 
     def __init__(

@@ -36,6 +36,10 @@ class Contents:
     def __hash__(self) -> int:
         return hash(self._digest)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a key on disk."""
+        return tuple, (self._digest,)
+
 
 def is_number(leaf: Any) -> bool:
     """Whether this may differ between calls that share a plan."""

@@ -4,53 +4,23 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from shapetape._compiler.lower.operations import ArrayCall, Nested, Step
-from shapetape._compiler.runtime.outline import holds_sizes
-from shapetape._kernels.cpu.code import KernelCode
-from shapetape._kernels.cpu.ops.catalogue import code_for
+from shapetape._compiler.runtime.blueprint import Native
 from shapetape._kernels.cpu.runtime.commands import Branch, Item, Launch, Place, Repeat, While
 from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Program
-from shapetape._kernels.cpu.target import current_target
 from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.small_matrices import Defect, SmallMatrices
-from shapetape._kernels.templates import Deferred
 from shapetape._primitives.indexing import index_error
 from shapetape._primitives.matrix_tools import matrix_error
 
 
-class _Native(NamedTuple):
-    """A kernel's code, and the spec that its errors are worded from."""
-
-    code: KernelCode
-    spec: Deferred[Hashable]
-
-
-def with_code(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """The steps as `Segments` takes them, which leaves little to fill in for other sizes."""
-    target, codes = current_target(), dict[Hashable, KernelCode]()
-
-    def coded(step: Step) -> Step:
-        spec = step.spec
-        if isinstance(spec, Nested):
-            spec = spec._replace(bodies=tuple(map(with_code, spec.bodies)))
-        elif not isinstance(spec, ArrayCall):
-            if (code := codes.get(spec)) is None:
-                code = codes[spec] = code_for(spec, target)
-            spec = _Native(code, Deferred(spec))
-        elif holds_sizes(spec.params.get("bodies", ())):
-            raise TypeError("a graph that NumPy runs cannot be filled in")
-        return Step("", spec, tuple(step.places), step.views)
-
-    return tuple(map(coded, steps))
-
-
 class Segments:
-    """Runs steps `with_code` in as few native calls as can be. Each part comes with its innermost steps."""
+    """Runs a blueprint's steps in as few native calls as can be. Each part comes with its innermost steps."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.parts: list[tuple[Program | _PythonStep, list[Step]]] = []
@@ -78,13 +48,13 @@ def _innermost(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def _needs_python(step: Step) -> bool:
-    return type(step.spec) is not _Native and any(type(x.spec) is ArrayCall for x in _innermost([step]))
+    return type(step.spec) is not Native and any(type(x.spec) is ArrayCall for x in _innermost([step]))
 
 
 def _item(step: Step) -> Item:
     spec, places = step.spec, cast(tuple[Place, ...], step.places)
     if not isinstance(spec, Nested):
-        return Launch(cast(_Native, spec).code, places)
+        return Launch(cast(Native, spec).code, places)
     bodies = [list(map(_item, body)) for body in spec.bodies]
     if len(bodies) == 2:
         return Branch(bodies[0], bodies[1], places)
@@ -96,7 +66,7 @@ def _item(step: Step) -> Item:
 
 
 def _error(fault: KernelFault, step: Step) -> Exception:
-    spec = cast(_Native, step.spec).spec.get()
+    spec = cast(Native, step.spec).check
     if isinstance(spec, SmallMatrices):
         return matrix_error(spec.what, Defect(fault.code), spec.batch, fault.detail)
     return index_error(spec.what, fault.detail, spec.size) if isinstance(spec, IndexCheck) else fault

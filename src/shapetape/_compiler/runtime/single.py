@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,23 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapetape._compiler.lower.operations import ArrayCall
-from shapetape._compiler.passes.simplify import VIEWS
-from shapetape._compiler.runtime.blueprint import Blueprint, blueprint_for
+from shapetape._compiler.runtime.blueprint import Blueprint
 from shapetape._compiler.runtime.cpu_runner import CpuRunner
-from shapetape._compiler.runtime.outline import Splitter, refilled
+from shapetape._compiler.runtime.plans import Plans
 from shapetape._compiler.runtime.pool import OpenDemand
 from shapetape._core.context import tracing
 from shapetape._core.primitive import Operand
 from shapetape._devices import CPU
 from shapetape._graph.graph import Node
 from shapetape._graph.tracer import Recording
-from shapetape._kernels.cpu.target import current_target
 from shapetape._kernels.specs.view import Buffer, Shape, View
-from shapetape._kernels.templates import Templates
-from shapetape._primitives.layout import reshape
+from shapetape._primitives.layout import broadcast, permute, reshape, slice_
 
 # (operation, settings, *operands) -> results.
 Rule = Callable[..., Sequence[Operand | None]]
+
+
+_FAMILIES = 1024
+# The first calls of an operation are for the layers of a model, which the next process will have too.
+_KEPT_OF_A_FAMILY = 12
 
 
 class _Strided(NamedTuple):
@@ -56,7 +59,9 @@ class SingleCalls:
     """Makes the calls of rules. Those that differ only in sizes share a plan."""
 
     def __init__(self) -> None:
-        self._templates: dict[Hashable, Templates[tuple[Blueprint, list[int]] | None]] = {}
+        self._plans: Plans[tuple[Blueprint, list[int]] | None] = Plans()
+        # Holding the latest families keeps their templates.
+        self._families: collections.deque[object] = collections.deque(maxlen=_FAMILIES)
 
     def make(
         self, rule: Rule, operation: Hashable, settings: Hashable, operands: Sequence[Operand], updated: int
@@ -69,17 +74,12 @@ class SingleCalls:
         arrays = [x for x in operands if type(x) is np.ndarray]
         if not all(x.size and math.gcd(*x.strides) % x.itemsize == 0 for x in arrays):
             return None
-        call = settings, *[_without_elements(x) if type(x) is np.ndarray else x for x in operands]
-        if updated:
-            # These rules work on tensors, which take no sizes. And parameters keep their shapes.
-            planned = _planned(rule, operation, call, updated)
-        else:
-            splitter = Splitter()
-            key = rule, operation, current_target(), splitter.outline(call)
-            templates = self._templates.get(key) or self._templates.setdefault(key, Templates(learning=True))
-            planned = templates.get(
-                splitter.numbers, lambda numbers: _planned(rule, operation, refilled(call, numbers), 0)
-            )
+        layouts = [_without_elements(x) if type(x) is np.ndarray else x for x in operands]
+        # Rules that update work on tensors, which take no sizes. And parameters keep their shapes.
+        call = rule, operation, updated, settings, *layouts
+        planned, family = self._plans.get(call, _planned, _KEPT_OF_A_FAMILY, takes_sizes=not updated)
+        if family.calls == 1:
+            self._families.append(family)
         return planned and SingleCall(*planned)
 
 
@@ -87,11 +87,11 @@ def _without_elements(array: np.ndarray) -> _Strided:
     return _Strided(array.shape, array.dtype, tuple([stride // array.itemsize for stride in array.strides]))
 
 
-def _planned(
-    rule: Rule, operation: Hashable, call: Sequence[Any], updated: int
-) -> tuple[Blueprint, list[int]] | None:
+def _planned(call: Sequence[Any]) -> tuple[Blueprint, list[int]] | None:
     """The blueprint, and where each result is among its outputs, its inputs and None."""
-    settings, *operands = call
+    from shapetape._compiler.runtime.planning import blueprint_for  # Loads the planner and every kernel.
+
+    rule, operation, updated, settings, *operands = call
     arrays = [x for x in operands if type(x) is _Strided]
     recording = Recording(())
     graph = recording.graph
@@ -119,4 +119,4 @@ def _is_free(node: Node, layouts: Mapping[Node, _Strided]) -> bool:
     """Whether NumPy would get it without touching an element. A reshape may have to copy."""
     if node.primitive is reshape and (x := layouts.get(node.operands[0])):
         return View(Buffer(0, x.dtype), x.shape, x.strides).reshaped(node.shape) is not None
-    return node.primitive is None or node.primitive in VIEWS
+    return node.primitive is None or node.primitive in (reshape, permute, broadcast, slice_)

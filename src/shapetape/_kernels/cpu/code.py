@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, round_up
@@ -32,6 +32,9 @@ class KernelCode(NamedTuple):
     routines: tuple[Routine, ...]
     # What can give the same code for other sizes, for as long as something holds it.
     family: object = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelCode, self[:-1]
 
 
 def emitted(kernel: Kernel) -> KernelCode:

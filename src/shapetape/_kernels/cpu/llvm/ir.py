@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
-from shapetape._kernels.cpu.llvm.routine import SELF, Routine, routine_of
+from shapetape._kernels.cpu.llvm.routine import SELF, Machine, Routine, routine_of
 from shapetape._kernels.cpu.llvm.values import Index, Operand, Register, literal, type_text
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import Size, fixed
@@ -33,7 +33,11 @@ class Module:
     def routine(self) -> Routine:
         """The finished module."""
         text = "\n".join(self.definitions)
-        return routine_of(self.target, self.optimised, self.declarations.values(), text, self.exports)
+        target = self.target
+        machine = Machine(
+            target.architecture, target.cpu, target.features, target.vector_bytes, self.optimised
+        )
+        return routine_of(machine, tuple(self.declarations.values()), text, tuple(self.exports))
 
 
 class Variable:
@@ -70,7 +74,7 @@ class Function:
         # In a kernel's stage: the table of its arguments, and what is to follow the pointers there.
         self._table: Register | None = None
         self._pointers = 0
-        self.arguments: dict[Size | Routine, Register] = {}
+        self.arguments: dict[object, Register] = {}
 
     def define(self, result: str, parameters: Sequence[Register], name: str = SELF) -> None:
         """Add the finished function to its module. Its last instruction must be a return."""
@@ -98,7 +102,7 @@ class Function:
         """Make this a stage, whose `arguments` follow so many pointers in `table`."""
         self._table, self._pointers = table, pointers
 
-    def argument(self, content: Size | Routine) -> Register:
+    def argument(self, content: object) -> Register:
         """A word that the stage gets with each launch: a size, or the address of a routine."""
         if content not in self.arguments:
             place, word = self.fresh("pointer"), self.fresh("int64")

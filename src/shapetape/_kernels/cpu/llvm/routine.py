@@ -6,9 +6,7 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import NamedTuple
-
-from shapetape._kernels.cpu.target import Target
+from typing import Any, NamedTuple
 
 # What a module calls its entry point. Other functions that it exports are `SELF` and a suffix.
 SELF = "self"
@@ -27,16 +25,22 @@ class Machine(NamedTuple):
 class Routine:
     """Code that refers to no other routine: it gets the address of any that it calls as an argument."""
 
-    def __init__(
-        self, name: str, machine: Machine, declarations: Iterable[str], text: str, exports: list[str]
-    ):
-        self.name, self.machine = name, machine
-        self.declarations = tuple(declarations)
-        self.text = text.replace(f"@{SELF}", f"@{name}")
-        self.exports = [name + export.removeprefix(SELF) for export in exports]
+    def __init__(self, machine: Machine, declarations: tuple[str, ...], text: str, exports: tuple[str, ...]):
+        self._parts = machine, declarations, text, exports
+        self.name = "k" + hashlib.sha256(f"{machine}{text}".encode()).hexdigest()[:32]
+        self.machine, self.declarations, self.length = machine, declarations, len(text)
+        self.exports = [self.name + export.removeprefix(SELF) for export in exports]
         # Once it is loaded: where each export starts, and what keeps that memory.
         self.addresses: list[int] = []
         self.library: object = None
+
+    @property
+    def text(self) -> str:
+        """Its functions, under their final names."""
+        return self._parts[2].replace(f"@{SELF}", f"@{self.name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return routine_of, self._parts
 
 
 _routines: weakref.WeakValueDictionary[str, Routine] = weakref.WeakValueDictionary()
@@ -44,15 +48,12 @@ _interning = threading.RLock()
 
 
 def routine_of(
-    target: Target, optimised: bool, declarations: Iterable[str], text: str, exports: list[str]
+    machine: Machine, declarations: tuple[str, ...], text: str, exports: tuple[str, ...]
 ) -> Routine:
-    """The one routine with this text for this processor."""
-    machine = Machine(target.architecture, target.cpu, target.features, target.vector_bytes, optimised)
-    name = "k" + hashlib.sha256(f"{machine}{text}".encode()).hexdigest()[:32]
+    """The one routine with this text for this machine."""
+    routine = Routine(machine, declarations, text, exports)
     with _interning:
-        return _routines.get(name) or _routines.setdefault(
-            name, Routine(name, machine, declarations, text, exports)
-        )
+        return _routines.setdefault(routine.name, routine)
 
 
 def module_text(routines: Iterable[Routine]) -> str:

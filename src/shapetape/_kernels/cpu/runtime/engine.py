@@ -61,31 +61,32 @@ def load(routines: Iterable[Routine]) -> None:
         batches = _batches(missing)
         for batch, code in zip(batches, _compiled_at_once(batches)):
             Library(code, batch)
-            cache.write((routine.name for routine in batch), code)
+            # Each routine's entry names its object file, so it is found whatever it was compiled with.
+            file = hashlib.sha256(code).digest()
+            cache.put({file: code} | {routine.name.encode(): file for routine in batch})
 
 
 @functools.cache
-def _version() -> str:
+def _version() -> bytes:
     """All that shapes machine code besides a routine's name, which covers its text and the processor."""
     own = b"".join(pkgutil.get_data("shapetape._kernels.cpu", path) or b"" for path in _OWN_SOURCES)
     versions = (llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple())
-    return hashlib.sha256(repr(versions).encode() + own).hexdigest()
+    return repr(versions).encode() + own
 
 
 def _load_from_disk(cache: DiskCache, routines: Sequence[Routine]) -> list[Routine]:
     """Load those that the cache has, and return the others."""
     by_file = collections.defaultdict(list)
     for routine in routines:
-        by_file[cache.find(routine.name)].append(routine)
-    for name, wanted in by_file.items():
-        held, code = (name and cache.read(name)) or ((), b"")
-        if found := [routine for routine in wanted if routine.name in held]:
-            Library(code, found)
+        by_file[cache.get(routine.name.encode())].append(routine)
+    for file, wanted in by_file.items():
+        if file and (code := cache.get(file)):
+            Library(code, wanted)
     return [routine for routine in routines if not routine.addresses]
 
 
 def _effort(routines: Iterable[Routine]) -> int:
-    return sum(len(x.text) // (1 if x.machine.optimised else _UNOPTIMISED_SPEED) for x in routines)
+    return sum(x.length // (1 if x.machine.optimised else _UNOPTIMISED_SPEED) for x in routines)
 
 
 def _batches(routines: Sequence[Routine]) -> list[list[Routine]]:
@@ -95,7 +96,7 @@ def _batches(routines: Sequence[Routine]) -> list[list[Routine]]:
         own = [routine for routine in routines if routine.machine == machine]
         count = max(1, min(get_num_threads(), len(own), _effort(own) // _CHARACTERS_PER_THREAD))
         shares: list[list[Routine]] = [[] for _ in range(count)]
-        for routine in sorted(own, key=lambda routine: -len(routine.text)):
+        for routine in sorted(own, key=lambda routine: -routine.length):
             min(shares, key=_effort).append(routine)
         batches += shares
     return batches
