@@ -1,6 +1,7 @@
 """Loops, branches and checkpoints give the same results as Python, and as one primitive each."""
 
 import copy
+import pickle
 import signal
 import threading
 import warnings
@@ -171,6 +172,11 @@ def test_ctrl_c_ends_a_native_loop():
     assert forever(st.tensor(-1.0)).item() == -1
 
 
+def test_explain_does_not_run_a_loop_that_would_never_end_on_zeros():
+    doubled = st.compile(lambda x: st.while_loop(lambda x: x < 9, lambda x: x * 2, x))
+    assert doubled(st.tensor(1.0)).item() == 16 and "not timed" in doubled.explain()
+
+
 def test_a_bad_index_raises_only_in_the_branch_that_runs():
     def lookup(table, i):
         return st.cond(i < 5, lambda: table[i], lambda: table[0])
@@ -270,6 +276,40 @@ def test_a_checkpointed_layer_stays_part_of_its_model():
     assert list(twin.state_dict()) == ["0.weight", "0.bias"]
     twin[0].weight.copy_(0)
     assert twin(st.ones(2)).tolist() == twin[0].bias.tolist() != model(st.ones(2)).tolist()
+
+
+def test_a_checkpointed_module_is_that_module():
+    inner, x = nn.Linear(2, 2) >> nn.Dropout(0.0), st.ones(2)
+    outer = st.checkpoint(inner)
+    outer.eval()
+    assert isinstance(outer, nn.Sequential) and not inner.training
+    assert_close(st.grad(lambda m: m(x).sum())(outer)[inner[0].bias], x)
+    for model in (outer >> nn.Tanh(), pickle.loads(pickle.dumps(outer))):
+        assert "checkpoint" in repr(st.draw_tape(model(x.trace())))
+
+
+@pytest.mark.filterwarnings("ignore:.*captured again")
+@pytest.mark.parametrize("wrap", [lambda f: f, st.compile])
+def test_what_a_checkpoint_keeps_in_attributes_has_its_value_and_its_gradient(wrap):
+    class Block(nn.Module):
+        def __init__(self):
+            self.layer, self.table = nn.Linear(2, 2), None
+
+        @st.checkpoint
+        def forward(self, x):
+            self.table = st.arange(2.0) if self.table is None else self.table
+            y = self.layer(x.trace())
+            self.penalty = (y * self.table).sum()
+            return y
+
+    block = Block()
+    gradient = wrap(lambda x: (block(x).sum() + vars(block).pop("penalty")).backward()[block.layer.bias])
+    assert [gradient(st.ones(2)).tolist() for _ in range(2)] == [[1, 2]] * 2
+
+
+def test_observers_see_inside_a_checkpoint():
+    with st.on(st.NanFinder()), pytest.raises(FloatingPointError, match="log made a NaN"):
+        st.checkpoint(lambda x: x.log() + 1)(-st.ones(2))
 
 
 def test_checkpoints_shrink_a_compiled_step():

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from shapetape._core.primitive import Operand, Primitive
 
 LEAKED = (
-    "this tensor was made inside a compiled function and has no data outside it; "
-    "return it, or keep it in an existing tensor with copy_"
+    "this tensor was made inside a compiled function, or the captured body of a loop or a branch, "
+    "and has no data outside it; return it, or keep it in an existing tensor with copy_"
 )
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from shapetape._core.context import SymbolicArray
+from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.primitive import Operand, Primitive, Spec
+from shapetape._core.value import Value
 from shapetape._devices import Array, device_of
 from shapetape._kernels.sizes import Size
 from shapetape._primitives.layout import stop_gradient
@@ -47,6 +49,10 @@ class Node(SymbolicArray):
     def sources(self) -> list[Node]:
         """The operands that are nodes."""
         return [operand for operand in self.operands if type(operand) is Node]
+
+    def held_by(self, value: Value) -> None:
+        if (holders := getattr(current_capture(), "holders", None)) is not None:
+            holders.append(weakref.ref(value))
 
     def detached(self) -> SymbolicArray:
         stopped: SymbolicArray = stop_gradient(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ class NestedCapture:
         self.effects: list[Node] = []
         # The inputs whose values Python has read.
         self.peeked: set[Node] = set()
+        # Every tensor that has been given a node.
+        self.holders: list[weakref.ref[Value]] = []
         self._own: set[Node] = set()
 
     def active(self) -> AbstractContextManager[None]:
@@ -136,6 +139,11 @@ class NestedCapture:
             f"{self.name}: the body cannot read a tensor's value into Python (item, numpy, bool, if), "
             "because it is captured once for all its rounds; choose with st.cond or st.where"
         )
+
+    def survivors(self) -> list[Value]:
+        """The tensors made inside that still exist."""
+        alive = {id(x): x for holder in self.holders if (x := holder()) is not None}
+        return [x for x in alive.values() if type(x._data) is Node and x._data in self._own]
 
     def graph(self, inputs: Sequence[Node], outputs: Iterable[Operand]) -> Graph:
         """The graph of what has run since the last one was taken."""

@@ -16,7 +16,10 @@ NOT_A_PAIR = "scan: the function must return a pair (carry, y); y may be None if
 def scan_length(shapes: Sequence[Shape], length: Any = None) -> Extent:
     """The number of rounds: the first size of each of the `shapes`, and `length` if it is given."""
     if not all(shapes):
-        raise ShapeError("scan: xs is sliced along its first axis, which a scalar does not have")
+        raise ShapeError(
+            "scan: each tensor in xs is sliced along its first axis, which a scalar does not have; "
+            "to loop over a list, stack it into one tensor"
+        )
     sizes = [shape[0] for shape in shapes] + (
         [] if length is None else [checked_size("scan", length, "length")]
     )

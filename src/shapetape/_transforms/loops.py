@@ -31,6 +31,7 @@ from shapetape._transforms.nesting import (
     bind,
     drawn_for_all_rounds,
     edited,
+    is_on_live_tape,
     named_like,
     stand_in,
     write_back,
@@ -185,7 +186,7 @@ class _Carry:
         """Give the first carry the dtypes and tapes that a round has given these. Says if it had them."""
         settled = True
         for at, (old, new) in enumerate(zip(self.tensors, outputs)):
-            joins = old._tape is None and new._tape is not None and not getattr(new._tape, "spent", False)
+            joins = old._tape is None and is_on_live_tape(new)
             if joins:
                 self.tensors[at] = on_one_tape(self.operation, old, new)[0]
             self.tensors[at] = converted(self.tensors[at], new.dtype)
@@ -275,7 +276,7 @@ def _bind_loop(
     )
     operands = [*init, *(x.operand for x in state), *stacks, *(x.operand for x in fixed)]
     carries = count + len(state)
-    results = bind(primitive, capture, operands, (body,), {**params, "carries": carries})
+    results = bind(primitive, capture, operands, (body,), [*outputs, *ys], {**params, "carries": carries})
     write_back(capture.name, state, results[count:carries])
     return [*map(named_like, results[:count], outputs), *results[carries:]]
 

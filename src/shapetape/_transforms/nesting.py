@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shapetape._autodiff import GradientTape
 from shapetape._core import trees
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import as_value, draw, replace
 from shapetape._core.context import in_nested_capture
-from shapetape._core.dispatch import detached, relabel
+from shapetape._core.dispatch import detached, on_one_tape, relabel
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.origins import CONSTANT
 from shapetape._core.primitive import NUMBERS, Operand
@@ -114,14 +115,23 @@ class _Waiting(threading.local):
         self.stacks: dict[int, collections.deque[np.ndarray]] = collections.defaultdict(collections.deque)
 
 
+def is_on_live_tape(value: Value) -> bool:
+    """Whether `value` has a tape that `backward()` has not spent."""
+    return isinstance(value._tape, GradientTape) and not value._tape.spent
+
+
 def bind(
     primitive: MultiPrimitive,
     capture: NestedCapture,
     operands: Sequence[Operand],
     bodies: tuple[Graph, ...],
+    outputs: Sequence[Value],
     params: Mapping[str, Any],
 ) -> list[Any]:
-    """Call `primitive` on tensors, such that tapes see only the paths that the bodies have."""
+    """Call `primitive` on tensors, such that tapes see only the paths that the bodies have.
+
+    `outputs` are the tensors that the bodies gave.
+    """
     tensors, carries = list(map(as_value, operands)), params.get("carries", 0)
     every_output = [True] * len(bodies[0].outputs)
     # The bodies may have detached an operand that is on a spent tape, or whose gradient has been lost.
@@ -131,6 +141,12 @@ def bind(
         x if (joins[at] if x._tape is not None else matters[at]) else detached(x)
         for at, x in enumerate(tensors)
     ]
+    # A tape that began inside goes on outside.
+    taped = [y for y in outputs if is_on_live_tape(y)]
+    if taped and not any(x._tape is not None for x in tensors):
+        tensors = [
+            on_one_tape(capture.name, x, *taped)[0] if joins[at] else x for at, x in enumerate(tensors)
+        ]
     for tape in {x._tape for x in tensors if x._tape is not None}:
         records = tape._live(primitive.name)
         while records and records[-1][0] > capture.first_id and type(records[-1][5]) is Node:
@@ -145,6 +161,28 @@ def bind(
     ]
     _, attached = affected(bodies, followed, carries, undetached)
     return [y if stays else detached(y) for y, stays in zip(results, attached)]
+
+
+def run_once(
+    primitive: MultiPrimitive,
+    capture: NestedCapture,
+    operands: Sequence[Value],
+    branches: Sequence[tuple[Graph, dict[int, Node]]],
+    outputs: Sequence[Value],
+    params: Mapping[str, Any],
+) -> list[Any]:
+    """`bind` for graphs that do not repeat, each with the edits that it made. Those become outputs of all."""
+    keys, count = (
+        list(dict.fromkeys(key for _, edits in branches for key in edits)),
+        len(branches[0][0].outputs),
+    )
+    for body, edits in branches:
+        body.inputs += [free.input for free in capture.free.values()]
+        body.outputs += [edits.get(key) or capture.free[key].input for key in keys]
+    operands = [*operands, *(free.operand for free in capture.free.values())]
+    results = bind(primitive, capture, operands, tuple(body for body, _ in branches), outputs, params)
+    write_back(capture.name, [capture.free[key] for key in keys], results[count:])
+    return results[:count]
 
 
 def write_back(operation: str, targets: Sequence[Free], results: Sequence[Value]) -> None:

@@ -116,6 +116,12 @@ class Nested(NamedTuple):
     rounds: int | None
 
 
+def has_while(steps: Sequence[Step]) -> bool:
+    """Whether there is a loop among `steps`, at any depth, whose number of rounds depends on data."""
+    nested = (step.spec for step in steps if isinstance(step.spec, Nested))
+    return any((len(x.bodies) == 1 and x.rounds is None) or any(map(has_while, x.bodies)) for x in nested)
+
+
 @dataclass(eq=False)
 class Call:
     """A kernel that is no loop nest. With a `result` it takes an epilogue, and has no other writes."""

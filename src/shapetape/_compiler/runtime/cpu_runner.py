@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from shapetape._compiler.lower.operations import Plan
+from shapetape._compiler.lower.operations import Plan, has_while
 from shapetape._compiler.lower.report import report
 from shapetape._compiler.runtime.blueprint import Blueprint
 from shapetape._compiler.runtime.plans import Plans
@@ -93,13 +94,12 @@ class CpuRunner:
         draws = [np.ones(*spec) for _, spec in self._draws]
         arrays = (*arrays, *draws, *map(operator.call, self._outputs), self._arena(), *self._constants)
         programs = [segment for segment, _ in self._segments.parts if isinstance(segment, Program)]
-        try:
-            runs = [
-                [t for segment, _ in self._segments.parts for t in segment.timed(arrays)]
-                for _ in range(_TIMED_RUNS)
-            ]
-        except KernelFault:
-            runs = [[float("nan")] * len(self.plan.steps)]
+        runs = [[float("nan")] * len(self.plan.steps)]
+        # On stand-in data, a kernel may refuse, and a `while_loop` may never end.
+        with contextlib.suppress(KernelFault):
+            if not has_while(self.plan.steps):
+                parts = [part for part, _ in self._segments.parts]
+                runs = [[t for part in parts for t in part.timed(arrays)] for _ in range(_TIMED_RUNS)]
         workspace = max((program.workspace_bytes for program in programs), default=0)
         return report(self.plan, list(map(min, zip(*runs))), workspace)
 

@@ -8,16 +8,17 @@ described below stay the same in every round.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from shapetape._core.context import current_capture
 from shapetape._core.primitive import Operand, Spec
 from shapetape._devices import device_of
 from shapetape._graph.control import batching, forward, reverse
 from shapetape._graph.graph import Graph
 from shapetape._graph.interpreter import Evaluator
 from shapetape._primitives.layout import concat, full, narrow, reshape
-from shapetape._primitives.several import MultiPrimitive
+from shapetape._primitives.several import Bundle, MultiPrimitive
 
 
 class Control(MultiPrimitive):
@@ -42,6 +43,12 @@ class Control(MultiPrimitive):
             batch=functools.partial(batch, self),
             effectful=lambda bodies, **_: any(body.effects for body in bodies),
         )
+
+    def run(self, operands: Sequence[Operand], params: Mapping[str, Any]) -> Operand:
+        if current_capture() is not None:
+            return super().run(operands, params)
+        # The primitives inside see to devices and observers themselves.
+        return Bundle(self.kernel(None, *operands, **params))
 
 
 def _like_outputs(*_: Operand, bodies: tuple[Graph, ...], **__: Any) -> list[Spec]:
