@@ -184,6 +184,15 @@ def test_tapes():
     assert Normal(data, st.ones(2).trace()).entropy().sum().backward().get(data) is None
 
 
+def test_a_kept_distribution_follows_its_parameter_or_says_that_it_is_stale():
+    loc = nn.Parameter(st.zeros(2))
+    live, stale = Normal(loc, 1.0), Normal(2 * loc, 1.0)
+    loc.fill_(1)
+    assert live.log_prob(st.zeros(2).trace()).sum().backward()[loc].tolist() == [-1, -1]
+    with pytest.raises(st.TapeError, match="has changed since"):
+        stale.log_prob(st.zeros(2).trace())
+
+
 def test_named_axes_and_leaving_a_compiled_function():
     class Batch(st.Dim): ...
 

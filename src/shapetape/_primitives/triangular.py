@@ -34,17 +34,29 @@ _BLOCK = 32
 
 def finite_matrices(xp: Any, x: Array, what: str) -> Array:
     """`x` for a LAPACK routine that iterates, and might not stop or complain on NaN."""
-    refuse_matrices(~xp.isfinite(x).all((-2, -1)), what, Defect.NOT_FINITE)
+    _largest_elements(xp, x, what)
     return in_lapack_precision(x)
 
 
 def symmetric_matrices(xp: Any, x: Array, what: str) -> Array:
     """The symmetric part of `x`, which must differ from it by no more than rounding."""
-    x = finite_matrices(xp, x, what)
-    skew = (x - x.swapaxes(-1, -2)) * 0.5
-    bad = xp.abs(skew).max((-2, -1)) * 2 > ASYMMETRY * xp.abs(x).max((-2, -1))
-    refuse_matrices(bad, what, Defect.NOT_SYMMETRIC)
-    return x - skew
+    largest, x = _largest_elements(xp, x, what), in_lapack_precision(x)
+    skew = x - x.swapaxes(-1, -2)
+    asymmetry = skew.max((-2, -1))  # Each difference occurs with both signs.
+    cure = "if it holds one triangle, mirror that first"
+    refuse_matrices(asymmetry > ASYMMETRY * largest, what, "is not symmetric", cure)
+    if not asymmetry.any():
+        return x
+    skew *= -0.5
+    skew += x
+    return skew
+
+
+def _largest_elements(xp: Any, x: Array, what: str) -> Array:
+    """The largest size of an element of each matrix, which must be finite."""
+    largest = xp.maximum(x.max((-2, -1)), -x.min((-2, -1)))
+    refuse_matrices(~xp.isfinite(largest), what, "has elements that are NaN or infinite")
+    return largest
 
 
 def _back_substitute(xp: Any, upper: Array, b: Array) -> Array:

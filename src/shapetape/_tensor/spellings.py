@@ -137,9 +137,9 @@ def missing(owner: str, name: str, cures: Mapping[str, str], methods: type) -> A
     return AttributeError(f"module {owner!r} has no attribute {name!r}{f'; {cure}' if cure else ''}")
 
 
+# Stands under a foreign name in a class, and raises. A `__getattr__` would slow every attribute. It has no
+# docstring, so that the API reference leaves those names out.
 class Misspelling:
-    """Stands under a foreign name in a class, and raises. A `__getattr__` would slow every attribute."""
-
     def __init__(self, name: str) -> None:
         self._name = name
 

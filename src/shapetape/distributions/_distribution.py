@@ -42,8 +42,8 @@ class Distribution(Generic[Parameters]):
     _event_axes: ClassVar[int] = 0
 
     # That of the broadcast parameters.
-    _shape: tuple[Any, ...]
-    _validates: bool
+    _shape: tuple[Any, ...] = ()
+    _validates = True
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -171,9 +171,8 @@ def real_tensors(operation: str, *given: Any) -> list[Any]:
 
 
 def spread(x: Any, shape: tuple[int, ...]) -> Any:
-    """`x`, broadcast to `shape` and with its names. A parameter's later changes do not reach the result."""
-    axes = axes_of(shape)
-    return named(x, axes) if x._axes.plain == axes.plain else x.broadcast_to(shape)
+    """`x`, broadcast to `shape` and with its names. Itself if it has them, so that a parameter stays live."""
+    return x if x._axes is axes_of(shape) else x.broadcast_to(shape)
 
 
 def noise(draw: Any, rng: np.random.Generator, shape: tuple[int, ...], like: Any, dtype: Any = None) -> Any:

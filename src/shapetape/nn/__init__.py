@@ -160,7 +160,7 @@ __all__ = [
     "spectral_norm",
 ]
 
-for _layer in filter(lambda x: isinstance(x, type), map(globals().get, __all__)):
+for _layer in [x for x in map(globals().get, __all__) if isinstance(x, type)]:
     _adopt_methods(_layer, lambda base: base.__name__.startswith("_"))
 for _layer in (Flatten, LogSoftmax, Softmax, Unflatten):
     _layer.__init__ = _spellings.respelling_keywords(_layer.__init__)  # type: ignore[method-assign]
