@@ -12,7 +12,7 @@ from benchmarks.editor import editing
 from benchmarks.slips.styles import restyled, source_of
 from shapetape._analysis.names import bindings
 
-EDITS = 8
+EDITS = 6
 MODELS = ("gpt", "llama", "bert", "diffusion", "vae")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-CELLS = 120
+CELLS = 40
 SETUP = """
 from typing import Literal as L, TypeVar
 import shapetape as st

@@ -24,7 +24,7 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import TupleType, get_proper_type
 
 from shapetape._analysis.imports import ANYTHING, parse
-from shapetape._analysis.names import FUNCTIONS, constructs
+from shapetape._analysis.names import FUNCTIONS
 from shapetape._analysis.report import Problem, Report, Shaped, Span, more_precise, span_in
 from shapetape._analysis.severity import severity_of
 from shapetape.mypy_plugin._following import SKIPPED
@@ -92,10 +92,10 @@ def _build(
 
 
 def _without_bodies(text: str, skipped: Collection[int]) -> str:
-    """The text with the skipped functions emptied, apart from those that give attributes their types."""
+    """The text with the skipped functions emptied, and every other line in its place."""
     lines = text.split("\n")
     for node in ast.walk(parse(text)):
-        if isinstance(node, FUNCTIONS) and node.lineno in skipped and not constructs(node):
+        if isinstance(node, FUNCTIONS) and node.lineno in skipped:
             first, last = node.body[0], node.end_lineno or 0
             indent = lines[first.lineno - 1][: first.col_offset]
             if indent.isspace() and not hasattr(first, "decorator_list"):

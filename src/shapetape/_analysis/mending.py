@@ -1,5 +1,6 @@
 """Text that is nearly Python, made to parse with every line in its place."""
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -25,6 +26,7 @@ def without_magics(cell: str) -> str:
     return _mended(cell, _MAGIC.fullmatch, cell.count("\n") + 1)
 
 
+@functools.lru_cache(maxsize=64)  # Every open file is asked for at every edit.
 def without_unfinished_lines(text: str) -> str:
     """A file that is being typed in, as Python. What an unfinished line assigns is unknown."""
     return _mended(text, _ANY_LINE.fullmatch, _MOST_UNFINISHED_LINES)
