@@ -43,8 +43,7 @@ def symmetric_matrices(xp: Any, x: Array, what: str) -> Array:
     largest, x = _largest_elements(xp, x, what), in_lapack_precision(x)
     skew = x - x.swapaxes(-1, -2)
     asymmetry = skew.max((-2, -1))  # Each difference occurs with both signs.
-    cure = "if it holds one triangle, mirror that first"
-    refuse_matrices(asymmetry > ASYMMETRY * largest, what, "is not symmetric", cure)
+    refuse_matrices(asymmetry > ASYMMETRY * largest, what, Defect.NOT_SYMMETRIC)
     if not asymmetry.any():
         return x
     skew *= -0.5
@@ -55,7 +54,7 @@ def symmetric_matrices(xp: Any, x: Array, what: str) -> Array:
 def _largest_elements(xp: Any, x: Array, what: str) -> Array:
     """The largest size of an element of each matrix, which must be finite."""
     largest = xp.maximum(x.max((-2, -1)), -x.min((-2, -1)))
-    refuse_matrices(~xp.isfinite(largest), what, "has elements that are NaN or infinite")
+    refuse_matrices(~xp.isfinite(largest), what, Defect.NOT_FINITE)
     return largest
 
 
