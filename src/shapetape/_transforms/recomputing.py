@@ -69,7 +69,7 @@ def _blank(kind: type) -> Any:
 
 
 @functools.cache
-def _checkpointed_class(kind: Any) -> type:
+def _checkpointed_class(kind: Any) -> Any:
     @functools.wraps(kind.forward)
     def forward(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _call(kind.forward, self, *arguments, **keywords)

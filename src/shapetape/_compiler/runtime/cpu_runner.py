@@ -72,7 +72,7 @@ class CpuRunner:
             arrays += tuple([_drawn(sample(), *spec) for sample, spec in self._draws])
         outputs = list(map(operator.call, self._outputs))
         arrays = (*arrays, *outputs, self._arena(), *self._constants)
-        self._segments(arrays)
+        self._segments.run(arrays)
         return outputs
 
     def bound(self, arrays: Arrays) -> Callable[[], object]:

@@ -30,11 +30,14 @@ class Segments:
                 self.parts += [((_NestedStep if type(x.spec) is Nested else _ArrayStep)(x), [x]) for x in own]
             else:
                 self.parts.append((Program(list(map(_item, own))), list(_innermost(own))))
+        # A bound method is quicker to call than its object, which a step of a few microseconds notices.
+        self._calls = [(part.__call__, steps) for part, steps in self.parts]
 
-    def __call__(self, arrays: Arrays) -> None:
-        for part, steps in self.parts:
+    def run(self, arrays: Arrays) -> None:
+        """Run every step, and word a kernel's fault as its NumPy form would."""
+        for call, steps in self._calls:
             try:
-                part(arrays)
+                call(arrays)
             except KernelFault as fault:
                 raise _error(fault, steps[fault.launch]) from None
 
@@ -126,7 +129,7 @@ class _NestedStep(_PythonStep):
         super().__init__(step)
         assert isinstance(step.spec, Nested)
         self._spec, self._places = step.spec, step.places
-        self._bodies = list(map(Segments, step.spec.bodies))
+        self._bodies = [Segments(body).run for body in step.spec.bodies]
 
     def __call__(self, arrays: Arrays) -> None:
         memory = [(np.frombuffer(arrays[array], np.uint8), offset) for array, offset in self._places]
