@@ -1,6 +1,6 @@
 """Edits that PyTorch would pass on to another tensor. Here no tensor is a view, so they would do nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from mypy.checker import TypeChecker
 from mypy.nodes import (
@@ -39,12 +39,13 @@ _BY_INDEX = "assign with one pair of brackets, as in x[i, j] = ..."
 _IN_PLACE = {"+": "add_", "-": "sub_", "*": "mul_", "/": "div_", "**": "pow_"}
 
 
-def report_lost_edits(checker: TypeChecker) -> None:
-    """Report each such edit in a module whose types have been inferred."""
+def report_lost_edits(checker: TypeChecker, flagged: Collection[int]) -> None:
+    """Report each such edit in a module whose types have been inferred, but on no line already `flagged`."""
     for body, is_function in _scopes(checker.tree.defs, False):
         scope = _Scope(checker, body, is_function)
         for statement in scope.statements:
-            if problem := scope.lost_edit(statement) or scope.lost_rebinding(statement):
+            problem = scope.lost_edit(statement) or scope.lost_rebinding(statement)
+            if problem and statement.line not in flagged:
                 checker.fail(problem, statement, code=SHAPE)
 
 

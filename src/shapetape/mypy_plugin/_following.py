@@ -83,7 +83,7 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
     if checker.pass_num < checker.last_pass:
         checker.defer_node(function, None)
         return
-    report_lost_edits(checker)
+    report_lost_edits(checker, _flagged(checker))
     from shapetape.mypy_plugin._interpreter import roots
     from shapetape.mypy_plugin._interpreter.findings import Findings
     from shapetape.mypy_plugin._interpreter.library import Library
