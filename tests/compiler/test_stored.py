@@ -44,6 +44,7 @@ def test_a_stored_step_trains_explains_itself_and_words_its_errors(plans):
     assert first.explain().count("\n") == second.explain().count("\n") > 10 and "scan" in second.explain()
     with pytest.raises(IndexError, match=r"\b77\b.*\b20\b"):
         second(st.full((12, 2), 77))
+    assert second(st.zeros(12, 2, dtype="int64")).dtype is np.dtype("float32")
     assert second(st.zeros(30, 2, dtype="int64")).item() > 0
 
 
