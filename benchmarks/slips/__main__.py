@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--styles", nargs="+", choices=STYLES, default=STYLES)
     parser.add_argument("--judge", choices=JUDGES, default="mypy")
     parser.add_argument(
-        "--limit", type=int, default=25, help="slips for each model; 0 finds only false errors"
+        "--limit", type=int, default=15, help="slips for each model; 0 finds only false errors"
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
