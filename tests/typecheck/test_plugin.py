@@ -83,11 +83,17 @@ def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):
         "    st.nn.Linear(3, text.count('b'))\n"
         "    y = st.nn.Linear(3, n)(st.zeros(n, 3)) * scale\n"
         "    layer(y).sum()\n"
+        "def g(layers: list[st.nn.Module]) -> None:\n"
+        "    layers[0](st.ones(2)).sum()\n"
+        "    st.nn.Sequential(*layers)(st.ones(2)).sum()\n"
+        "    {'a': st.nn.ReLU(), 'b': st.nn.GELU()}['a'](st.ones(2)).sum()\n"
     )
     assert reports(run("mypy", ".", cwd=warm)) == {
         ("lossy", 5): ["error: zeros: the result has an unknown size: (?, 3)  [unknown-size]"],
         ("lossy", 7): ["error: Linear: out_features is an unknown size  [unknown-size]"],
         ("lossy", 9): ["error: layer: the result has an unknown rank  [unknown-size]"],
+        ("lossy", 11): ["error: Module: the result has an unknown rank  [unknown-size]"],
+        ("lossy", 12): ["error: Sequential: the result has an unknown rank  [unknown-size]"],
     }
 
 

@@ -31,7 +31,7 @@ from shapetape._shapes.table.rows import Row
 from shapetape.mypy_plugin import _containers, _data, _distributions, _layers, _loops, _transforms
 from shapetape.mypy_plugin._arguments import Actual, Argument, arguments_of
 from shapetape.mypy_plugin._attributes import IDENTITY, is_optional_layer
-from shapetape.mypy_plugin._operations import apply_row, kinds_of
+from shapetape.mypy_plugin._operations import apply_row, kinds_of, report_loss
 from shapetape.mypy_plugin._results import Results, settled_tensors
 from shapetape.mypy_plugin._signatures import specialize
 from shapetape.mypy_plugin._site import Site
@@ -217,7 +217,10 @@ def _layer_method(
         return tensor_type(Described(shape, given.tape, given.kind), site.lookup)
     if _layers.row_of(base):
         return _layers.call_layer(site, layer, base, arguments_of(call, signature), default)
-    return _loose(site, call, default, any_is_tensor=first is not None and describe(first) is not None)
+    result = _loose(site, call, default, any_is_tensor=first is not None and describe(first) is not None)
+    if first:
+        report_loss(site, layer.type.name, first, result)
+    return result
 
 
 def _loose(site: Site, call: Call, default: Type, any_is_tensor: bool = False) -> Type:

@@ -13,6 +13,7 @@ from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.errors import ShapeError
 from shapetape.mypy_plugin._arguments import Actual, call_with
 from shapetape.mypy_plugin._layers import NN
+from shapetape.mypy_plugin._operations import report_loss
 from shapetape.mypy_plugin._results import settled_tensors
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import anything, size_of
@@ -84,6 +85,8 @@ def call_container(site: Site, container: Instance, base: TypeInfo, argument: Ty
     result, _, error = _thread(site, map_instance_to_supertype(container, base), argument)
     if error:
         site.fail(error)
+    else:
+        report_loss(site, container.type.name, argument, result)
     return settled_tensors(site, result)
 
 

@@ -77,6 +77,12 @@ def report_unknown(site: Site, op: str, result: Type) -> None:
             return
 
 
+def report_loss(site: Site, op: str, given: Type, result: Type) -> None:
+    """`report_unknown`, if the operation was given a known shape."""
+    if (tensor := describe(given)) and is_known(tensor.shape):
+        report_unknown(site, op, result)
+
+
 def _evaluate(row: Row, rules: Sequence[Rule | None], reader: Reader, values: Mapping[str, list[Any]]) -> Any:
     if rules[0] is None:
         shape = reader.tensors[0].starred or reader.tensors[0].shape if reader.tensors else None
