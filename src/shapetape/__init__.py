@@ -20,6 +20,7 @@ _PACKAGES = (
     "_display",
     "_io",
     "_compiler",
+    "_dry_run",
 )
 
 

@@ -12,10 +12,10 @@ import sys
 from collections.abc import Sequence
 
 import shapetape
-from shapetape._command import check, lsp, show
+from shapetape._command import check, dry_run, lsp, show
 from shapetape._command.errors import CommandError
 
-_SUBCOMMANDS = {"check": check, "show": show, "lsp": lsp}
+_SUBCOMMANDS = {"check": check, "dry-run": dry_run, "show": show, "lsp": lsp}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

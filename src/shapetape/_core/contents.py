@@ -15,12 +15,15 @@ from shapetape._core.origins import CONSTANT
 from shapetape._core.references import unshared
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import Array, transfer
+from shapetape._devices.hollow import Hollow, dry, dry_run_for
 
 _Value = TypeVar("_Value", bound=Value)
 
 
 def adopt(array: Array, axes: Axes | None = None) -> Any:
     """A new tensor that takes over `array`, of a supported dtype, which nobody may change afterwards."""
+    if (run := dry.get()) is not None and type(array) is not Hollow:
+        array = run.hollow(array)
     capture = current_capture()
     return new_value(array if capture is None else capture.constant(array), axes or axes_of(array.shape))
 
@@ -47,11 +50,19 @@ def draw(sample: Callable[[], np.ndarray], axes: Axes, dtype: np.dtype, device: 
         return for_each_slice(sample, axes, dtype, device)
     if capture is not None:
         return new_value(capture.draw(sample, axes.plain, dtype, device), axes)
-    return new_value(transfer(sample(), device), axes)
+    if (run := dry.get()) is not None and not run.follows(axes.plain, dtype):
+        return new_value(run.blank(axes.plain, dtype, device), axes)
+    return adopt(transfer(sample(), device), axes)
 
 
 def concrete(value: Value, operation: str) -> Array:
-    """The device array of `value`, for Python to read but not to change."""
+    """The device array of `value`, for Python to read but not to change. A dry run gives placeholders."""
+    array = device_array(value, operation)
+    return dry_run_for(operation).readable(array) if type(array) is Hollow else array
+
+
+def device_array(value: Value, operation: str) -> Array:
+    """Like `concrete`, but in a dry run it may be a `Hollow`."""
     data = payload(value)
     if isinstance(data, Box):
         if not data.transparent:
@@ -59,7 +70,7 @@ def concrete(value: Value, operation: str) -> Array:
                 f"{operation}: inside {data.level.name} a tensor stands for a whole batch and has no single "
                 "value; choose with st.where, or read it outside"
             )
-        return concrete(data.inner, operation)
+        return device_array(data.inner, operation)
     if not isinstance(data, SymbolicArray):
         return data
     capture = current_capture()
@@ -80,6 +91,8 @@ def replace(target: Value, source: Value) -> None:
 
 def hold(value: Value, data: Any) -> None:
     """Give an existing tensor `data`. A capture learns of each tensor that holds one of its symbols."""
+    if (run := dry.get()) is not None:
+        run.before_edit(value)
     value._data = data
     if isinstance(data, SymbolicArray):
         data.held_by(value)

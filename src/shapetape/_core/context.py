@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from shapetape._devices import Array
+from shapetape._devices.hollow import dry
 
 if TYPE_CHECKING:
     from shapetape._core.primitive import Operand, Primitive
@@ -122,7 +123,8 @@ def tracing(
 @contextlib.contextmanager
 def within(context: TraceContext | None) -> Iterator[None]:
     """Make `context` the trace context inside the block."""
-    token = trace_context.set(None if context == EAGER else context)
+    context = context or EAGER
+    token = trace_context.set(None if context == EAGER and dry.get() is None else context)
     try:
         yield
     finally:

@@ -14,6 +14,7 @@ from shapetape._core.context import EAGER, SymbolicArray, trace_context
 from shapetape._core.errors import CaptureError
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array, DeviceError, device_of, run_on
+from shapetape._devices.hollow import Hollow, dry, dry_run_for
 from shapetape._kernels.sizes import Size
 
 if TYPE_CHECKING:
@@ -137,7 +138,9 @@ class Primitive:
         device = self.device_of_call(operands, params)
         if any(isinstance(operand, SymbolicArray) for operand in operands):
             raise CaptureError(f"{self.name}: {dispatch.LEAKED}")
-        if device == CPU:
+        if dry.get() is not None or Hollow in map(type, operands):
+            result = dry_run_for(self.name).apply(self, operands, params, device)
+        elif device == CPU:
             result = self.run_on_host(operands, params)
         else:
             result = run_on(device, self.kernel, *operands, **params)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.value import Value
+from shapetape._devices.hollow import dry
 from shapetape._shapes import ShapeError
 
 _Result = TypeVar("_Result")
@@ -20,17 +21,36 @@ _OWN_KEY = frozenset((int, str, type, type(None)))
 def resolve(rule: Callable[..., Any], *arguments: Any) -> Axes:
     """The shape that `rule` gives. A tensor among the arguments, even in a list, stands for its shape."""
     key = _keys(rule, arguments)
-    return _shapes.get(key) or _remember(_shapes, key, axes_of(_call(rule, arguments)))
+    return _shapes.get(key) or _remember(_shapes, key, rule, arguments, axes_of)
 
 
 def consult(rule: Callable[..., _Result], *arguments: Any) -> _Result:
     """Like `resolve`, for a rule that gives something else: a position, several shapes, a plan."""
     key = _keys(rule, arguments)
     answer: _Result | None = _answers.get(key)
-    return _remember(_answers, key, _call(rule, arguments)) if answer is None else answer
+    return _remember(_answers, key, rule, arguments, lambda x: x) if answer is None else answer
 
 
-def _remember(cache: dict[Hashable, _Result], key: Hashable, result: _Result) -> _Result:
+def applied(rule: Callable[..., _Result], *shapes: Any) -> _Result:
+    """`rule(*shapes)`, among which a dry run may have unknown sizes."""
+    run = dry.get()
+    return rule(*shapes) if run is None else run.sizes.applied(rule, shapes)
+
+
+def _remember(
+    cache: dict[Hashable, _Result],
+    key: Hashable,
+    rule: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    finish: Callable[[Any], _Result],
+) -> _Result:
+    try:
+        result = finish(_call(rule, arguments))
+    except (ShapeError, IndexError) as error:
+        if (run := dry.get()) is None:
+            raise
+        # Not remembered, since an ordinary run has no such excuse.
+        return finish(run.sizes.excused(rule, _as_shape(arguments), error))
     if len(cache) >= _LIMIT:
         cache.clear()
     cache[key] = result
@@ -61,7 +81,7 @@ def _key(argument: Any) -> Any:
 
 def _call(rule: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
     try:
-        return rule(*map(_as_shape, arguments))
+        return applied(rule, *map(_as_shape, arguments))
     except ShapeError as error:
         notes = [text for value in _values(arguments) if (text := _describe(value))]
         if notes:

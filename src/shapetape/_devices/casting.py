@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from shapetape._devices.dtypes import INT64, SUPPORTED, kind_letter, kind_order
+from shapetape._devices.hollow import Hollow
 from shapetape._devices.placement import Array, device_of, run_on
 
 
@@ -27,12 +28,19 @@ def exact_copy(operation: str, array: Array) -> Array:
 
 def copy_as(array: Array, dtype: np.dtype) -> Array:
     """A row-major copy in `dtype`, on the same device."""
+    if type(array) is Hollow:
+        return array.astype(dtype)
     return run_on(device_of(array), lambda _: array.astype(dtype, order="C"))
 
 
 def check_range(operation: str, array: Array, dtype: np.dtype) -> None:
     """Raise if an integer `dtype` cannot hold some element of `array`."""
-    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
+    if (
+        dtype.kind in "iu"
+        and type(array) is not Hollow
+        and array.size
+        and not np.can_cast(array.dtype, dtype)
+    ):
         limits = np.iinfo(dtype)
         for reduce in (array.min, array.max):
             extreme = run_on(device_of(array), lambda _, reduce=reduce: reduce()).item()

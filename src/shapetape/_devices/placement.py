@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shapetape._devices.hollow import Hollow, dry, dry_run_for
+
 # A NumPy or CuPy array. CuPy ships no types, and kernels treat the two alike.
 Array: TypeAlias = Any
 
@@ -52,9 +54,8 @@ def parse_device(device: str | None) -> str:
     match = re.fullmatch(r"cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
         raise DeviceError(f"unknown device {device!r}: use 'cpu', 'cuda' or 'cuda:N'")
-    count = _gpu_count(device)
     number = int(match[1] or 0)
-    if number >= count:
+    if dry.get() is None and number >= (count := _gpu_count(device)):
         raise DeviceError(
             f"{device} is not available: CuPy finds {count} GPUs; check the driver, or use 'cpu'"
         )
@@ -92,6 +93,8 @@ def transfer(array: Array, device: str) -> Array:
     """`array` on `device`: itself if it is there already."""
     if device_of(array) == device:
         return array
+    if type(array) is Hollow or (device != CPU and dry.get() is not None):
+        return dry_run_for("to").hollow(array, device=device)
     if device == CPU:
         return run_on(device_of(array), lambda _: array.get())
     return run_on(device, lambda cupy: cupy.array(array, order="C"))
@@ -104,6 +107,8 @@ def copy_of(array: Array) -> Array:
 
 def read_only(array: Array) -> Array:
     """An array through which a user cannot change `array`."""
+    if type(array) is Hollow:
+        array = dry_run_for("data").readable(array)
     if not isinstance(array, np.ndarray):
         return copy_of(array)  # CuPy has no read-only flag.
     view = array.view()

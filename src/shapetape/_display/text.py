@@ -11,7 +11,9 @@ from shapetape._core.contents import concrete
 from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, run_on, transfer
+from shapetape._devices.hollow import Hollow
 from shapetape._shapes import Dim
+from shapetape._shapes.wording import format_size
 
 _CALL = "st.tensor("
 _SHOWN_IN_FULL = 1000
@@ -19,7 +21,9 @@ _SHOWN_IN_FULL = 1000
 
 def shape_text(shape: tuple[int, ...]) -> str:
     """A shape with both the name and the size of each named axis: `(Batch=32, 10)`."""
-    sizes = [f"{type(size).__name__}={size}" if isinstance(size, Dim) else str(size) for size in shape]
+    sizes = [
+        f"{type(size).__name__}={size}" if isinstance(size, Dim) else format_size(size) for size in shape
+    ]
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
@@ -37,11 +41,11 @@ def notes_text(value: Value) -> str:
 
 
 def visible_array(value: Value) -> Array | None:
-    """The device array, or None inside `compile` or `vmap`, where there is none to show."""
+    """The device array, or None inside `compile`, `vmap` or a dry run, where there is none to show."""
     inner = value
     while isinstance(inner._data, Box) and inner._data.transparent:
         inner = inner._data.inner
-    return None if isinstance(inner._data, (Box, SymbolicArray)) or current_capture() else inner._data
+    return None if isinstance(inner._data, (Box, SymbolicArray, Hollow)) or current_capture() else inner._data
 
 
 def tensor_repr(value: Value) -> str:

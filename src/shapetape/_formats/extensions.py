@@ -19,7 +19,8 @@ from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU, transfer
 from shapetape._devices.casting import exact_copy, exact_dtype
-from shapetape._devices.dtypes import is_real
+from shapetape._devices.dtypes import is_real, kind_letter
+from shapetape._devices.hollow import dry
 from shapetape._formats import images, numpy_files, raw
 from shapetape._formats.atomic import replacing
 from shapetape._formats.safetensors_files import read_safetensors, write_safetensors
@@ -45,6 +46,9 @@ _KNOWN = ".safetensors, .npy, .npz, .bin, or an image's (.png, .jpg, .tiff, .web
 @contextlib.contextmanager
 def opened(path: Path, palette: bool = True) -> Iterator[Contents]:
     """What the file holds. Its tensors read as row-major arrays of a supported dtype, inside the block."""
+    if (run := dry.get()) is not None and (saved := run.storage.find(path)) is not None:
+        yield saved
+        return
     with contextlib.ExitStack() as files:
         with blamed(path):
             sharded = path.name.lower().endswith(_SHARD_INDEX)
@@ -54,9 +58,6 @@ def opened(path: Path, palette: bool = True) -> Iterator[Contents]:
 
 def write(tensors: Mapping[str, Value], path: Path, checkpoint: Mapping[str, Any] | None = None) -> None:
     """Replace the file with `tensors`, or leave it as it was."""
-    ids = [tensor._id for tensor in tensors.values()]
-    held = in_turn(ids, lambda: [concrete(tensor, "save") for tensor in tensors.values()])
-    arrays = {name: transfer(array, CPU) for name, array in zip(tensors, held)}
     suffix = path.suffix.lower()
     try:
         if checkpoint is not None and suffix != SAFETENSORS:
@@ -64,8 +65,14 @@ def write(tensors: Mapping[str, Value], path: Path, checkpoint: Mapping[str, Any
         if suffix not in _READERS:
             cure = "; for a table, pass x.numpy() to pandas or NumPy" if suffix in _TABLES else ""
             raise ValueError(f"the extension chooses the format, and must be {_KNOWN}{cure}")
-        if suffix not in (SAFETENSORS, ".npz") and list(arrays) != [ONLY]:
+        if suffix not in (SAFETENSORS, ".npz") and list(tensors) != [ONLY]:
             raise ValueError(f"a {suffix} file holds one tensor, without a name; use {SAFETENSORS} or .npz")
+        if (run := dry.get()) is not None:
+            run.storage.save(path, tensors, checkpoint)
+            return
+        ids = [tensor._id for tensor in tensors.values()]
+        held = in_turn(ids, lambda: [concrete(tensor, "save") for tensor in tensors.values()])
+        arrays = {name: transfer(array, CPU) for name, array in zip(tensors, held)}
         with replacing(path) as draft:
             if suffix == SAFETENSORS:
                 write_safetensors(tensors, arrays, draft, checkpoint)
@@ -134,9 +141,14 @@ def _open_shards(index: Path, files: contextlib.ExitStack) -> Contents:
 
 
 def _supported(path: Path, name: str | None, stored: Stored) -> Stored:
-    def read() -> np.ndarray:
+    def read() -> Any:
         with blamed(path, name):
             check_rank(len(stored.shape))
+            run, own = dry.get(), stored.dtype
+            if run is not None and own is not None and kind_letter(own) in "biuf" and own.itemsize <= 8:
+                dtype = exact_dtype("load", own)
+                if not run.follows(stored.shape, dtype):
+                    return run.blank(stored.shape, dtype)
             array = stored.read()
             if array.dtype.kind == "b":
                 return np.array(array.view(np.uint8) != 0, order="C")  # Kernels count on 0 and 1.

@@ -18,12 +18,12 @@ from shapetape._devices.dtypes import kind_letter
 from shapetape._formats.stored import (
     Contents,
     Stored,
-    alone,
     blamed,
     bytes_left,
     check_length,
     inflate_array,
     read_array,
+    unread,
 )
 
 
@@ -32,7 +32,7 @@ def read_npy(file: BufferedReader) -> Contents:
     shape, by_columns, dtype = _header(file)
     _check_elements(dtype)
     check_length(shape, dtype, bytes_left(file))
-    return alone(_elements(read_array, file, shape, by_columns, dtype))
+    return unread(shape, dtype, lambda: _elements(read_array, file, shape, by_columns, dtype))
 
 
 def read_npz(file: BufferedReader) -> Contents:
@@ -49,7 +49,7 @@ def read_npz(file: BufferedReader) -> Contents:
                 shape, _, dtype = _header(stream)
                 if not dtype.hasobject:
                     check_length(shape, dtype, member.file_size - stream.tell())
-            tensors[name] = Stored(shape, functools.partial(_read_member, archive, member))
+            tensors[name] = Stored(shape, functools.partial(_read_member, archive, member), dtype=dtype)
     except zipfile.BadZipFile as error:
         raise ValueError(f"it is truncated, or is not an .npz archive ({error})") from None
     except RuntimeError as error:  # An encrypted member, or an unknown compression.

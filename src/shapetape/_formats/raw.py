@@ -11,13 +11,13 @@ import numpy as np
 
 from shapetape._formats.stored import (
     Contents,
-    alone,
     bytes_left,
     check_length,
     check_rank,
     inflate_array,
     read_array,
     read_header,
+    unread,
 )
 
 PICKLED = (
@@ -64,8 +64,9 @@ def read_idx(file: BufferedReader) -> Contents:
     # By its contents, since browsers unpack such a download and keep the `.gz` in its name.
     if not file.peek(2).startswith(b"\x1f\x8b"):
         return _read_rest(file, *_idx_header(file))
-    with gzip.GzipFile(fileobj=file) as stream:
-        return alone(inflate_array(stream, *_idx_header(stream)))
+    stream = gzip.GzipFile(fileobj=file)
+    shape, dtype = _idx_header(stream)
+    return unread(shape, dtype, lambda: inflate_array(stream, shape, dtype))
 
 
 def _idx_header(stream: BufferedIOBase) -> tuple[tuple[int, ...], np.dtype]:
@@ -79,4 +80,4 @@ def _idx_header(stream: BufferedIOBase) -> tuple[tuple[int, ...], np.dtype]:
 
 def _read_rest(file: BufferedReader, shape: tuple[int, ...], dtype: np.dtype) -> Contents:
     check_length(shape, dtype, bytes_left(file))
-    return alone(read_array(file, shape, dtype))
+    return unread(shape, dtype, lambda: read_array(file, shape, dtype))

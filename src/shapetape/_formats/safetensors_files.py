@@ -132,7 +132,8 @@ def _stored(file: BufferedReader, start: int, name: str, entry: Any, labels: Any
     ):
         raise TypeError(f"the labels of {name!r} do not fit it")
     read = functools.partial(_read, file, start + entry["data_offsets"][0], shape, entry["dtype"])
-    return Stored(shape, read, names, notes if any(notes) else None)
+    element = "<f4" if entry["dtype"] == "BF16" else _ELEMENTS.get(entry["dtype"])
+    return Stored(shape, read, names, notes if any(notes) else None, np.dtype(element) if element else None)
 
 
 def _read(file: BufferedReader, offset: int, shape: tuple[int, ...], code: str) -> np.ndarray:

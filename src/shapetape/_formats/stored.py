@@ -36,6 +36,8 @@ class Stored:
     # For each axis, the full name of its `Dim` class, or None.
     names: tuple[str | None, ...] | None = None
     notes: Notes | None = None
+    # The dtype that `read` gives, if the header says so.
+    dtype: np.dtype | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,11 @@ def inflate_array(stream: BufferedIOBase, shape: tuple[int, ...], dtype: np.dtyp
         data += chunk
     check_length(shape, dtype, len(data))
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def unread(shape: tuple[int, ...], dtype: np.dtype, read: Callable[[], np.ndarray]) -> Contents:
+    """The contents of a file of one array, of which only the header has been read."""
+    return Contents({ONLY: Stored(shape, read, dtype=dtype)})
 
 
 def alone(array: np.ndarray) -> Contents:

@@ -24,6 +24,7 @@ from shapetape._core.identity import next_id
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array
+from shapetape._devices.hollow import Hollow, dry
 from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
 from shapetape._graph.interpreter import Evaluator
 
@@ -123,6 +124,8 @@ class NestedCapture:
 
     def peek(self, symbol: SymbolicArray) -> Array:
         node = self.node(symbol)
+        if dry.get() is not None:  # It captures bodies that eager mode would run, and that may read values.
+            return Hollow(node.shape, node.dtype, node.device)
         inputs = [x for x in needed_by([node]) if x.primitive is None and x.array is None]
         operands = {free.input: free.operand for free in self.free.values()}
         if not all(x in operands for x in inputs):

@@ -18,6 +18,7 @@ from shapetape._core.origins import Origin
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array
+from shapetape._devices.hollow import Hollow, dry_run_for
 from shapetape._graph.graph import Graph, Node, applied, constant, input_like, needed_by
 from shapetape._graph.interpreter import Interpreter
 
@@ -166,6 +167,8 @@ class Recording:
         return self._contents[id(value)]
 
     def _input(self, value: Value) -> Node:
+        if type(value._data) is Hollow:
+            dry_run_for("compile")
         self.graph.inputs.append(input_like(value._data))
         return self.graph.inputs[-1]
 

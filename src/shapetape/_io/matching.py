@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shapetape._core.contents import adopt, concrete
+from shapetape._core.contents import adopt, device_array
 from shapetape._core.context import SymbolicArray, current_capture
 from shapetape._core.dispatch import payload
 from shapetape._core.turns import in_turn
+from shapetape._core.user_code import warn_once
 from shapetape._core.value import Value, new_value
 from shapetape._devices import Array, transfer
 from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import kind_order
+from shapetape._devices.hollow import Hollow, dry
 from shapetape._formats.axis_names import comparable_shape, names_of
 from shapetape._formats.extensions import opened
 from shapetape._formats.stored import Contents, Stored, StrPath
@@ -108,6 +110,11 @@ def load_into(
     """Give live `targets` the values of a file, or of a mapping of tensors or arrays; or change nothing."""
     if isinstance(source, (str, os.PathLike)):
         operation = f"{operation} {source}"
+        if (run := dry.get()) and not (run.storage.find(Path(source)) or os.path.exists(source)):
+            warn_once(
+                f"{operation}: there is no such file, so this dry run cannot check its names and shapes"
+            )
+            return LoadReport([], [], [])
         with opened(Path(source)) as contents:
             if contents.checkpoint and _MODEL in contents.checkpoint["parts"]:
                 contents = part_of(contents, _MODEL)
@@ -165,6 +172,8 @@ def _are_equal(a: Any, b: Any) -> bool:
     """Under `compile` only the same contents are known to be equal."""
     if isinstance(a, SymbolicArray) or isinstance(b, SymbolicArray):
         return a is b
+    if dry.get() is not None:
+        return True
     return np.array_equal(a, b, equal_nan=True)
 
 
@@ -173,7 +182,7 @@ def _converted(array: Array, dtype: np.dtype) -> Array:
         return array
     if kind_order(array.dtype) > kind_order(dtype):
         raise _Unfit(f"{dtype} here, but {array.dtype} in the source")
-    if isinstance(array, SymbolicArray):
+    if isinstance(array, (SymbolicArray, Hollow)):
         return cast(array, dtype=dtype)
     try:
         check_range("in the source", array, dtype)
@@ -198,7 +207,7 @@ def _offer(operation: str, data: Any) -> Stored:
     # Under `compile` it stands for an array, which each replay copies.
     data = payload(tensor)
     is_symbolic = isinstance(data, SymbolicArray) and current_capture() is not None
-    array = data if is_symbolic else concrete(tensor, operation)
+    array = data if is_symbolic else device_array(tensor, operation)
     return Stored(tensor._axes.plain, lambda: array, names_of(tensor.shape))
 
 

@@ -13,6 +13,7 @@ from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._core.value import Value
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64
+from shapetape._devices.hollow import Hollow
 from shapetape._kernels.specs.attention import grouped_shape
 from shapetape._primitives.arithmetic import add, cast, div, eq, le, mul, sub, where
 from shapetape._primitives.elementary import exp
@@ -87,7 +88,7 @@ def _pullback(
     needed: Sequence[bool], cotangent: Operand, _: Operand, *operands: Operand, **params: Any
 ) -> list[Operand | None]:
     # Three primitives share one kernel once compiled, but on arrays each would compute the weights again.
-    if not isinstance(cotangent, (SymbolicArray, Value)):
+    if not isinstance(cotangent, (SymbolicArray, Value, Hollow)):
         return _gradients(needed, cotangent, *operands, **params)
     shares = [
         attention_gradient(cotangent, *operands, of=n, **params) if needed[n] else None for n in range(3)

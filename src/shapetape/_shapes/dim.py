@@ -48,6 +48,12 @@ class Dim(int):
         return str(int(self))
 
 
+class StandIn(int):
+    """A size that a dry run cannot know. Its value is only a guess, so it differs from no other size."""
+
+    __slots__ = ()
+
+
 def same_name(a: type, b: type) -> bool:
     """Whether two classes name one axis, as they still do when a notebook cell defines the class again."""
     return a is b or (a.__qualname__ == b.__qualname__ and a.__module__ == b.__module__)

@@ -24,7 +24,7 @@ from shapetape._shapes.algebra import (
     exact_quotient,
     substitute,
 )
-from shapetape._shapes.dim import Dim, same_name
+from shapetape._shapes.dim import Dim, StandIn, same_name
 from shapetape._shapes.errors import ShapeError
 from shapetape._shapes.sampling import agree_when_divisible, never_equal
 
@@ -48,6 +48,8 @@ class Many:
 def equal(a: Extent, b: Extent) -> bool | None:
     """Whether two sizes match."""
     if isinstance(a, int) and isinstance(b, int):
+        if isinstance(a, StandIn) or isinstance(b, StandIn):
+            return None
         return a == b and (not (isinstance(a, Dim) and isinstance(b, Dim)) or same_name(type(a), type(b)))
     if a is UNKNOWN or b is UNKNOWN:
         return None
@@ -169,7 +171,7 @@ def checked_size(op: str, size: object, what: str = "a size", minimum: int = 0) 
         return size
     if isinstance(size, bool) or not hasattr(size, "__index__"):
         raise ShapeError(f"{op}: {what} must be an integer, not {size!r}")
-    value = size if isinstance(size, Dim) else operator.index(size)
+    value = size if isinstance(size, Dim | StandIn) else operator.index(size)
     if value < minimum:
         limit = f"must be at least {minimum}" if minimum else "cannot be negative"
         raise ShapeError(f"{op}: {what} {limit}: {value}")

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from shapetape._shapes.algebra import Extent
-from shapetape._shapes.dim import Dim, same_name
+from shapetape._shapes.dim import Dim, StandIn, same_name
 from shapetape._shapes.errors import ShapeError
 
 
 def format_size(size: Extent) -> str:
     """A name, a number, an expression, or `?`."""
-    return type(size).__name__ if isinstance(size, Dim) else str(size)
+    return type(size).__name__ if isinstance(size, Dim) else "?" if isinstance(size, StandIn) else str(size)
 
 
 def format_shape(shape: Iterable[Extent]) -> str:

@@ -16,10 +16,12 @@ from shapetape._core.errors import TapeError
 from shapetape._core.origins import History, Owed
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array, device_of, parse_device, transfer
-from shapetape._devices.casting import check_range, copy_as, exact_copy
+from shapetape._devices.casting import check_range, copy_as, exact_copy, exact_dtype
 from shapetape._devices.dtypes import SUPPORTED, kind_letter, kind_order, parse_dtype
+from shapetape._devices.hollow import dry
 from shapetape._primitives import arithmetic, layout
 from shapetape._shapes import ShapeError
+from shapetape._shapes.dim import StandIn
 from shapetape._shapes.sizes import MAX_RANK, within_rank
 from shapetape._shapes.wording import format_shape
 from shapetape._tensor.foreign import is_instance, plain_array
@@ -46,7 +48,12 @@ def from_data(
     own = usual_dtype(kind) if kind and not array.size and isinstance(data, (list, tuple)) else array.dtype
     chosen = _choose_dtype(operation, own, dtype, kind)
     check_range(operation, array, chosen)
-    array = copy_as(array, chosen)
+    if (run := dry.get()) is not None:
+        array = run.hollow(array, chosen)
+        if any(isinstance(x, StandIn) for x in (data if isinstance(data, (list, tuple)) else (data,))):
+            array.elements = None
+    else:
+        array = copy_as(array, chosen)
     return adopt(array if device is None else transfer(array, parse_device(device)), axes)
 
 
@@ -99,7 +106,10 @@ def exact_tensor(operation: str, data: Any) -> Any:
     if isinstance(data, Value):
         return data
     array = _as_array(operation, data)
-    return adopt(exact_copy(operation, array), axes_of(within_rank(operation, array.shape)))
+    axes = axes_of(within_rank(operation, array.shape))
+    if (run := dry.get()) is not None:
+        return adopt(run.hollow(array, exact_dtype(operation, array.dtype)), axes)
+    return adopt(exact_copy(operation, array), axes)
 
 
 def _first_tensor(level: Sequence[Any]) -> Any:

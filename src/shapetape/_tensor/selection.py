@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
-from shapetape._core.contents import adopt, as_constant, concrete
+from shapetape._core.contents import adopt, as_constant, device_array
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.errors import CaptureError
-from shapetape._core.resolve import consult, resolve
+from shapetape._core.resolve import applied, consult, resolve
 from shapetape._core.value import Value
 from shapetape._devices import run_on
 from shapetape._devices.dtypes import INT64
+from shapetape._devices.hollow import Hollow, dry, dry_run_for
 from shapetape._primitives import arithmetic, indexing, layout, replacing
 from shapetape._primitives.builders import total
 from shapetape._primitives.layout import Shape
@@ -70,7 +71,7 @@ def _plan(shape: Shape, described: tuple[Any, ...]) -> IndexPlan:
         item if type(item) is not tuple else rules.Indices(*item) if len(item) == 1 else rules.Mask(*item)
         for item in described
     ]
-    axes = axes_of(rules.index(shape, items))
+    axes = axes_of(applied(rules.index, shape, items))
     ranges = iter(map(range, shape))
     window: list[range] = []
     view: list[int] = []
@@ -109,8 +110,10 @@ def _plan(shape: Shape, described: tuple[Any, ...]) -> IndexPlan:
 
 def _bound(bound: Any) -> Any:
     """A bound of a slice, with a tensor as the integer that it holds. A named size keeps its name."""
-    is_tensor = isinstance(bound, Value)
-    return operator.index(bound) if is_tensor else bound
+    if not isinstance(bound, Value):
+        return bound
+    position = operator.index(bound)
+    return bound.item() if dry.get() else position  # type: ignore[attr-defined]  # It may be unknown.
 
 
 def _item(item: Any, beside: Value) -> Any:
@@ -135,13 +138,16 @@ def _item(item: Any, beside: Value) -> Any:
 def _true_positions(mask: Value) -> Any:
     """The result's shape depends on these, so neither `compile` nor `vmap` can leave them open."""
     try:
-        array = concrete(mask, "indexing by a mask")
+        array = device_array(mask, "indexing by a mask")
     except CaptureError as error:
         raise CaptureError(
             "indexing by a mask: the shape would depend on the elements, and a compiled function has fixed "
             "shapes; choose with st.where or masked_fill"
         ) from error
-    positions = adopt(run_on(mask.device, lambda xp: xp.flatnonzero(array).astype(INT64, copy=False)))
+    if type(array) is Hollow or dry.get() is not None:
+        positions = dry_run_for("index").true_positions(array)
+    else:
+        positions = adopt(run_on(mask.device, lambda xp: xp.flatnonzero(array).astype(INT64, copy=False)))
     positions._origin = mask._origin
     return positions
 
@@ -199,7 +205,7 @@ class Selection:
     def locate(self, value: Value | None = None) -> tuple[IndexPlan, Any]:
         """The plan, and the positions along its merged axis, if any. `value` must fit the part."""
         found = [_true_positions(x) if x.dtype.kind == "b" else x for x in self.choosers]
-        plan = self._plan([math.prod(x._axes.plain) for x in found])
+        plan = self._plan([x.shape[0] if x.shape else 1 for x in found])
         if value is not None:
             resolve(rules.broadcast_into, self.operation, plan.axes.sizes, value)
         terms = []

@@ -13,7 +13,7 @@ import numpy as np
 
 from shapetape._core import offload
 from shapetape._core.axes import axes_of
-from shapetape._core.contents import adopt, as_value
+from shapetape._core.contents import adopt, as_value, hold
 from shapetape._core.context import current_capture, in_nested_capture, trace_context, tracing
 from shapetape._core.dispatch import detached, payload
 from shapetape._core.primitive import DIRECT, NUMBERS, Spec
@@ -21,6 +21,8 @@ from shapetape._core.turns import in_turn
 from shapetape._core.value import Box, Value, as_view_of, new_value
 from shapetape._devices import Array, device_of, run_on
 from shapetape._devices.dtypes import FLOAT16
+from shapetape._devices.hollow import dry
+from shapetape._primitives import layout
 from shapetape._primitives.several import Bundle, MultiPrimitive
 from shapetape._tensor.conversion import converted, moved
 from shapetape._tensor.methods.editing import assign
@@ -49,7 +51,7 @@ class Element(NamedTuple):
 class Transaction:
     """Edits that happen together or not at all. Whatever can fail is done before `commit`.
 
-    Use it within a turn with the tensors. Under capture, edits are only recorded, and so are made at once.
+    Use it within a turn with the tensors. A capture or a dry run computes nothing, and edits at once.
     """
 
     def __init__(self) -> None:
@@ -60,7 +62,7 @@ class Transaction:
 
     def assign(self, target: Value, source: Value) -> None:
         """Prepare to give `target` the contents of `source`, which has its shape."""
-        if current_capture() is not None:
+        if current_capture() is not None or dry.get() is not None:
             assign("step", target, source)
         else:
             self._targets.append(target)
@@ -99,6 +101,8 @@ class Transaction:
 
     def commit(self) -> None:
         """Make every edit."""
+        if (run := dry.get()) is not None:
+            run.meter.stepped()
         swaps = map(setattr, self._targets, itertools.repeat("_data"), self._arrays)
         # One loop in C over functions in C. Python handles Ctrl-C only between bytecodes.
         collections.deque(itertools.chain(swaps, map(operator.call, self._kernels)), maxlen=0)
@@ -170,10 +174,12 @@ def lasting_zeros(shape: Sequence[int], dtype: np.dtype, device: str) -> Any:
     """Zeros that exist at once, even under capture, and that take no memory until they are written."""
     axes = axes_of(shape)
     with tracing(None, ()):
+        if dry.get() is not None:
+            return adopt(layout.full(shape=axes.plain, dtype=dtype, value=0, device=device), axes)
         return adopt(run_on(device, lambda xp: xp.zeros(axes.plain, dtype)), axes)
 
 
 def relocate(value: Value, dtype: np.dtype, device: str) -> None:
     """Move or convert `value` in place, keeping its id. It happens at once, even under capture."""
     with tracing(None, ()):
-        value._data = converted(moved(value, device), dtype)._data
+        hold(value, converted(moved(value, device), dtype)._data)

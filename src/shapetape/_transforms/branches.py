@@ -11,6 +11,7 @@ from shapetape._core.context import current_capture
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import BOOL
+from shapetape._devices.hollow import dry
 from shapetape._graph.control import primitives
 from shapetape._graph.nested import NestedCapture
 from shapetape._shapes.loops import same_branches, scalar_condition
@@ -64,7 +65,7 @@ def condition_of(operation: str, condition: Any, beside: Sequence[Value] = ()) -
 
 
 def is_readable(value: Value) -> bool:
-    """Whether Python can branch on `value`: it is not being captured, and stands for no batch."""
+    """Whether Python can branch on `value`: there is no capture or dry run, and it is no batch."""
     while isinstance(value._data, Box) and value._data.transparent:
         value = value._data.inner
-    return current_capture() is None and not isinstance(value._data, Box)
+    return current_capture() is None and dry.get() is None and not isinstance(value._data, Box)

@@ -13,6 +13,7 @@ from shapetape._core.dispatch import detached
 from shapetape._core.value import Value
 from shapetape._devices import transfer
 from shapetape._devices.dtypes import FLOAT64, is_real
+from shapetape._devices.hollow import dry
 from shapetape._tensor.conversion import converted
 from shapetape._transforms.derivatives import linearize, push
 from shapetape._transforms.modules import of_parameters
@@ -109,7 +110,7 @@ class _Checker:
     def compare(self, mode: str, number: int, got: Any, expected: Any, scale: Any) -> None:
         with np.errstate(invalid="ignore"):
             wrong = ~np.ravel(np.abs(got - expected) <= self.atol + self.rtol * scale)
-        if wrong.any():
+        if wrong.any() and dry.get() is None:
             at = wrong.argmax()
             raise AssertionError(
                 f"gradcheck: {mode} mode gives {np.ravel(got)[at]:.6g} for real input {number}, "

@@ -17,6 +17,7 @@ from shapetape._core.primitive import NUMBERS, Primitive
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import FLOAT64, is_real, kind_order
+from shapetape._devices.hollow import dry
 from shapetape._graph.control import primitives
 from shapetape._graph.control import reverse as reverse_rules
 from shapetape._graph.nested import NestedCapture
@@ -39,6 +40,9 @@ from shapetape._transforms.nesting import (
 
 # Without the plugin, a checker knows only what the body returns: the first carry may differ in its tape.
 Carry = TypeVar("Carry")
+
+# A dry run captures the body of a longer scan, as `compile` does.
+_DRY_ROUNDS = 64
 
 
 def scan(
@@ -65,7 +69,8 @@ def scan(
         raise TypeError(f"scan: xs must be tensors, nested in any way, not a {type(found).__name__}")
     size = scan_length([x.shape for x in inputs.tensors], length)
     carry = _Carry("scan", init, inputs.tensors)
-    run = _scan_in_python if current_capture() is None and size else _scan_as_primitive
+    in_python = current_capture() is None and size and (size <= _DRY_ROUNDS or dry.get() is None)
+    run = _scan_in_python if in_python else _scan_as_primitive
     ys = run(f, carry, inputs._replace(tensors=carry.companions), size, bool(reverse))
     return carry.tree(), ys
 
@@ -103,6 +108,8 @@ def while_loop(
 
     # The first round tells the dtypes of numbers, and which tensors join a tape.
     capture, stand_ins, outputs, flag = _captured(carry, [], lambda tree, _: step(tree)[::-1])
+    if limit is None and capture.draws and dry.get() is not None:
+        limit = 1  # Eager mode needs no bound to draw, and a dry run no more rounds.
     if limit is not None:
 
         def checked_step(tree: Any) -> tuple[Any, Any]:

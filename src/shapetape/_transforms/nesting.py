@@ -13,7 +13,7 @@ import numpy as np
 from shapetape._autodiff import GradientTape
 from shapetape._core import trees
 from shapetape._core.axes import axes_of
-from shapetape._core.contents import as_value, draw, replace
+from shapetape._core.contents import adopt, as_value, draw, replace
 from shapetape._core.context import in_nested_capture
 from shapetape._core.dispatch import detached, on_one_tape, relabel
 from shapetape._core.errors import CaptureError, TapeError
@@ -21,6 +21,7 @@ from shapetape._core.origins import CONSTANT
 from shapetape._core.primitive import NUMBERS, Operand
 from shapetape._core.value import Box, Value, new_value
 from shapetape._devices import CPU
+from shapetape._devices.hollow import dry
 from shapetape._graph.control.dependencies import affected, differentiable, required, undetached
 from shapetape._graph.graph import Graph, Node
 from shapetape._graph.nested import Free, NestedCapture
@@ -92,6 +93,8 @@ def edited(capture: NestedCapture) -> list[Free]:
 def drawn_for_all_rounds(capture: NestedCapture, length: int, reverse: bool) -> list[Value]:
     """Each of the body's random draws, stacked. They are sampled round by round, as a Python loop would."""
     nodes, samples = list(capture.draws), list(capture.draws.values())
+    if (run := dry.get()) is not None:
+        return [adopt(run.blank((length, *x.shape), x.dtype, x.device)) for x in nodes]
     waiting = _Waiting()
 
     def stacked(number: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from shapetape._core.randomness import default_generator
+from shapetape._devices.hollow import dry
 from shapetape._shapes import Dim, rules
 from shapetape._tensor import Tensor, tensor
 from shapetape.data._batches import columns_of, length_of, named, taken, typed
@@ -145,6 +146,8 @@ class DataLoader(Generic[_Batch]):
         return whole + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[_Batch]:
+        if (run := dry.get()) is not None:
+            run.keep(self, "_epoch", "_position", "_resuming")
         if self._position and not self._resuming:  # The last loop was left early.
             self._epoch, self._position = self._epoch + 1, 0
         self._resuming = False
@@ -155,8 +158,14 @@ class DataLoader(Generic[_Batch]):
             else np.arange(samples)
         )
         end = min(samples, len(self) * size)
-        for start in range(self._position, end, size):
-            batch = self._batch(order[start : start + size])
+        starts = range(self._position, end, size)
+
+        def make(start: int) -> Any:
+            return self._batch(order[start : start + size])
+
+        for start, batch in (
+            zip(starts, map(make, starts)) if run is None else run.batches.epoch(starts, make)
+        ):
             self._epoch, self._position = (epoch, start + size) if start + size < end else (epoch + 1, 0)
             yield batch
 

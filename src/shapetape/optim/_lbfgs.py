@@ -14,6 +14,7 @@ from shapetape._autodiff import Gradients
 from shapetape._core.context import current_capture
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._devices.dtypes import FLOAT64
+from shapetape._devices.hollow import dry
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, Tensor0D, tensor
 from shapetape._tensor.operands import one_of
@@ -87,6 +88,9 @@ class LBFGS:
                 "and let that return the loss and its gradients"
             )
         first, gradient = self._evaluate(closure)
+        if (run := dry.get()) is not None:  # Further evaluations would differ only in their values.
+            run.meter.stepped()
+            return first  # type: ignore[no-any-return]
         here = Trial(0.0, float(first), 0.0, gradient)
         point = np.concatenate([x.numpy().ravel() for x in self._parameters], dtype=FLOAT64)
         evaluations = 1
@@ -166,9 +170,10 @@ class LBFGS:
                 f"{_NAME}.step: the closure must return a taped loss, or a loss and its Gradients"
             )
         loss, grads = result
-        return loss.detach(), np.concatenate(
-            [grads[x].numpy().ravel() for x in self._parameters], dtype=FLOAT64
-        )
+        parts = [grads[x] for x in self._parameters]
+        if dry.get() is not None:
+            return loss.detach(), np.empty(0)
+        return loss.detach(), np.concatenate([x.numpy().ravel() for x in parts], dtype=FLOAT64)
 
     def _direction(self, gradient: np.ndarray) -> np.ndarray:
         """Remember what the latest move showed, and apply the estimated inverse Hessian to `-gradient`."""

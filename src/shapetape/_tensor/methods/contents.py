@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shapetape._core.contents import concrete
+from shapetape._core.contents import device_array
 from shapetape._core.dispatch import alias
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices import CPU, DeviceError, parse_device, read_only, transfer
 from shapetape._devices.dtypes import parse_dtype
+from shapetape._devices.hollow import Hollow, dry_run_for
 from shapetape._shapes import ShapeError
+from shapetape._shapes.dim import StandIn
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.conversion import converted, moved
 
@@ -50,15 +52,19 @@ class ContentMethods(Value):
     @property
     def data(self) -> NDArray[Any]:
         """A read-only view of the device array. It never changes, even if the tensor is edited."""
-        return read_only(concrete(self, "data"))  # type: ignore[no-any-return]
+        return read_only(device_array(self, "data"))  # type: ignore[no-any-return]
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the elements on the host."""
-        return np.array(transfer(concrete(self, "numpy"), CPU), order="C")
+        if type(array := device_array(self, "numpy")) is Hollow:
+            return dry_run_for("numpy").numpy(array, self.shape)
+        return np.array(transfer(array, CPU), order="C")
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return transfer(concrete(self, "tolist"), CPU).tolist()
+        if type(array := device_array(self, "tolist")) is Hollow:
+            return dry_run_for("tolist").tolist(array, self.shape)
+        return transfer(array, CPU).tolist()
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -86,6 +92,8 @@ class ContentMethods(Value):
             )
         if self.device != CPU:
             raise DeviceError(f"the tensor is on {self.device}; copy it to the host with .numpy()")
+        if type(self._data) is Hollow:
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.data, dtype=dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -118,9 +126,15 @@ class ContentMethods(Value):
         return self.to(f"cuda:{number}")
 
     def _only_element(self, operation: str, cure: str) -> Any:
-        if math.prod(self._axes.plain) != 1:
+        if math.prod(self._axes.plain) != 1 and any(
+            x != 1 and not isinstance(x, StandIn) for x in self.shape
+        ):
             raise ShapeError(
                 f"{operation}: a tensor of shape {format_shape(self.shape)} is not one number; {cure}"
             )
-        array = concrete(self, operation)
-        return (array if type(array) is np.ndarray else transfer(array, CPU)).item()
+        array = device_array(self, operation)
+        if type(array) is np.ndarray:
+            return array.item()
+        if type(array) is Hollow:
+            return dry_run_for(operation).item(array, operation)
+        return transfer(array, CPU).item()

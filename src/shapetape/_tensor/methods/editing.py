@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from shapetape._core.contents import adopt, as_constant, concrete, draw, replace
+from shapetape._core.contents import adopt, as_constant, concrete, device_array, draw, replace
 from shapetape._core.dispatch import apply
 from shapetape._core.errors import TapeError
 from shapetape._core.origins import EDITED, SOURCE
 from shapetape._core.resolve import resolve
 from shapetape._core.user_code import users_lines
 from shapetape._core.value import Box, Value
-from shapetape._devices import CPU, copy_of
+from shapetape._devices import CPU, copy_of, transfer
 from shapetape._devices.dtypes import is_real, kind_order
+from shapetape._devices.hollow import Hollow, dry_run_for
 from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import converted, fitted, from_data, moved
@@ -91,11 +92,14 @@ class EditingMethods(Value):
         [0.0, 2.0, 0.0]
         """
         check_editable("mut_data", self)
+        if type(own := device_array(self, "mut_data")) is Hollow and own.elements is None:
+            yield dry_run_for("mut_data").numpy(own, self.shape)
+            return
         array = copy_of(concrete(self, "mut_data"))
         yield array
         rules.same("mut_data", self.shape, array.shape)
         # Copied again because the user still holds the array, and perhaps views of it.
-        contents = adopt(copy_of(array))
+        contents = adopt(transfer(copy_of(array), self.device))
         if self.device == CPU:
             array.flags.writeable = False
         assign("mut_data", self, contents)

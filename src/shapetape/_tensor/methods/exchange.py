@@ -15,6 +15,7 @@ from shapetape._devices import CPU, Array, read_only, run_on, transfer
 from shapetape._devices.casting import exact_copy
 from shapetape._devices.dlpack import exported
 from shapetape._devices.dtypes import SUPPORTED
+from shapetape._devices.hollow import Hollow
 from shapetape._shapes.sizes import within_rank
 from shapetape._tensor.conversion import copied
 from shapetape._tensor.exchange import _unpickle
@@ -52,7 +53,9 @@ class ExchangeMethods(Value):
         return twin  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        array = read_only(transfer(_leaving("pickle", self), CPU))
+        array = _leaving("pickle", self)
+        # Placeholders must not come back as elements.
+        array = self._data if type(self._data) is Hollow else read_only(transfer(array, CPU))
         notes = self._notes and tuple(self._notes)
         arguments = (array, self.shape, self.device, notes, getattr(self, "requires_grad", None))
         return _unpickle, (*arguments, self._origin is CONSTANT), _attributes(self) or None

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from shapetape._core.contents import concrete, owns_array
+from shapetape._core.contents import owns_array
 from shapetape._core.context import trace_context
 from shapetape._core.origins import CONSTANT
 from shapetape._core.resolve import consult
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
+from shapetape._devices.hollow import dry_run_for
 from shapetape._primitives.layout import window
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
+from shapetape._shapes.dim import StandIn
 from shapetape._tensor.lost_edits import watch_edit
 from shapetape._tensor.methods.editing import assign, check_editable, held_by
 from shapetape._tensor.methods.joining import slices_along
@@ -87,6 +89,8 @@ class IndexingMethods(Value):
     def __len__(self) -> int:
         if not self._axes.rank:
             raise TypeError("a tensor of no axes has no length; read it with item()")
+        if isinstance(self._axes.sizes[0], StandIn):
+            dry_run_for("len").sizes.escaped(self.shape[:1])
         return self._axes.plain[0]
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -97,4 +101,4 @@ class IndexingMethods(Value):
             raise TypeError(
                 f"only one integer can be an index, not {self.dtype} {rules.format_shape(self.shape)}"
             )
-        return int(concrete(self, "index").item())
+        return int(self._only_element("index", ""))  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ from shapetape._core.axes import axes_of
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
+from shapetape._devices.hollow import dry
 from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
@@ -35,6 +36,8 @@ def concat(*tensors: Tensor | Sequence[Tensor], axis: Axis = 0) -> Tensor:
     parts = _parts("concat", tensors)
     axes = resolve(rules.concat, parts, axis)
     position = consult(rules.axis_index, "concat", parts[0], axis)
+    if (run := dry.get()) is not None:
+        axes = run.batches.joined(axes, parts, position)
     return computed(layout.concat, axes, *unify("concat", parts), axis=position)
 
 

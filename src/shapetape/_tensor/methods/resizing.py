@@ -103,7 +103,7 @@ class ResizingMethods(Value):
         sizes = (math.prod(self._axes.plain),) if axis is None else self._axes.plain
         position = 0 if axis is None else consult(rules.axis_index, "repeat", self, axis)
         if isinstance(repeats, (tuple, list)):
-            positions = np.repeat(np.arange(sizes[position]), np.array(repeats, INT64))
+            positions = np.repeat(np.arange(len(repeats)), np.array(repeats, INT64))
             return reshaped(take_at(layout.reshape_to(self, sizes), positions, position), axes)
         before, after = sizes[: position + 1], sizes[position + 1 :]
         count: Any = repeats

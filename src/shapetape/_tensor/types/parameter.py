@@ -9,6 +9,7 @@ from shapetape._core.context import assigns, depends_on, trace_context
 from shapetape._core.dispatch import detached
 from shapetape._core.origins import CONSTANT, PARAMETERS, Owed
 from shapetape._core.value import CLASS_OF_RANK, Notes, Value
+from shapetape._devices.hollow import dry
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.census import census
 from shapetape._tensor.conversion import from_data
@@ -46,6 +47,8 @@ class Parameter(Tensor):
         parameter._owed = Owed(f"a parameter of shape {format_shape(value.shape)}", parameter)
         parameter.requires_grad = requires_grad
         census.add(parameter)
+        if (run := dry.get()) is not None:
+            run.meter.made(parameter)
         return parameter
 
     def __class_getitem__(cls, arguments: object) -> Any:

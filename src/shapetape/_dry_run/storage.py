@@ -1,0 +1,49 @@
+"""The files that a dry run would have saved. It can load them again, as after early stopping."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shapetape._core.contents import device_array
+from shapetape._core.value import Value
+from shapetape._devices import CPU, Array
+from shapetape._devices.hollow import Hollow, dry_run_for
+from shapetape._formats.axis_names import names_of
+from shapetape._formats.stored import Contents, Stored
+
+
+class Storage:
+    """Headers, by the real path of their file."""
+
+    def __init__(self) -> None:
+        self.saved: dict[str, Contents] = {}
+
+    def save(self, path: Path, tensors: Mapping[str, Value], checkpoint: Mapping[str, Any] | None) -> None:
+        """Fail as the real save would for a wrong folder, which is better known now than after training."""
+        target = os.path.realpath(path)
+        if os.path.isdir(target) or not os.path.isdir(os.path.dirname(target)):
+            code = errno.EISDIR if os.path.isdir(target) else errno.ENOENT
+            raise OSError(code, os.strerror(code), str(path))
+        # A tied weight is stored once.
+        distinct = {id(x): _header(x) for x in tensors.values()}
+        self.saved[target] = Contents({name: distinct[id(x)] for name, x in tensors.items()}, {}, checkpoint)
+
+    def find(self, path: Path) -> Contents | None:
+        """What has been saved under this name, if anything."""
+        return self.saved.get(os.path.realpath(path))
+
+
+def _header(tensor: Value) -> Stored:
+    array = device_array(tensor, "save")
+    # Without its memory, which a file would not hold on to.
+    kept = Hollow(array.shape, array.dtype, CPU, array.elements) if type(array) is Hollow else array
+    return Stored(tensor._axes.plain, functools.partial(_read, kept), names_of(tensor.shape), tensor._notes)
+
+
+def _read(array: Array) -> Any:
+    return dry_run_for("load").hollow(array, device=CPU)
