@@ -1,5 +1,7 @@
 """The checkers that can be scored. A judge takes programs by name, and gives each one's errors by line."""
 
+import contextlib
+import io
 import re
 import subprocess
 import sys
@@ -7,6 +9,8 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
+
+from shapetape._dry_run.script import run_script
 
 Errors: TypeAlias = dict[str, dict[int, str]]
 Judge: TypeAlias = Callable[[Mapping[str, str]], Errors]
@@ -39,4 +43,15 @@ def mypy(programs: Mapping[str, str]) -> Errors:
     return errors
 
 
-JUDGES: dict[str, Judge] = {"mypy": mypy}
+def dry_run(programs: Mapping[str, str]) -> Errors:
+    """What `shapetape dry-run` does, for each program in turn, in this process."""
+    errors: Errors = {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        for name, source in programs.items():
+            (script := Path(folder, f"{name}.py")).write_text(source, encoding="utf-8")
+            failure = run_script(script).failure
+            errors[name] = {failure.places[0][1]: failure.message} if failure and failure.is_certain else {}
+    return errors
+
+
+JUDGES: dict[str, Judge] = {"mypy": mypy, "dry-run": dry_run}

@@ -25,8 +25,9 @@ from shapetape._shapes.dim import StandIn
 
 # The items of a short list may each be something else, such as a model of its own.
 _SHORT_LIST = 100
-# An iterator that has not ended after so long is taken to have no end.
-_SECONDS_TO_PASS, _BULK = 2.0, 1 << 14
+# An iterator that has not ended after so many items, or so much processor time, is taken to have no end.
+_MOST_PASSED, _SECONDS_TO_PASS = 1 << 20, 2.0
+_BULK = 1 << 14
 _END = object()
 
 
@@ -203,7 +204,8 @@ class Probes:
             with self._pace(Pace.PASSING if passed + count < most else Pace.EACH):
                 following = list(itertools.islice(items, count))
             item, passed = following[-1] if following else item, passed + len(following)
-            if len(following) < count or time.process_time() > deadline:
+            is_endless = (math.isinf(most) and passed >= _MOST_PASSED) or time.process_time() > deadline
+            if len(following) < count or is_endless:
                 loop.is_ending = loop.is_over = True
                 break
             if not loop.is_restless and _kind_of(item) not in kinds:

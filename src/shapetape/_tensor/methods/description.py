@@ -23,7 +23,7 @@ class DescriptionMethods(Value):
 
     def numel(self) -> int:
         """The number of elements."""
-        return math.prod(self._axes.plain)
+        return math.prod(self._axes.sizes)
 
     @overload
     def size(self) -> tuple[int, ...]: ...
