@@ -63,6 +63,8 @@ def test_einops_takes_tensors(change):
         (lambda: st.clip(X, 0, 1), AttributeError, "use clamp"),
         (lambda: st.exp(X), AttributeError, r"it is a method: x\.exp"),
         (lambda: nn.relu(X), AttributeError, r"it is a method: x\.relu"),
+        (lambda: st.diag(X), AttributeError, r"x\.diagonal\(\) for a matrix"),
+        (lambda: st.linalg.inv(X), AttributeError, r"use x\.inverse"),
         (lambda: nn.MSELoss(), AttributeError, r"nn\.mse_loss"),
         (
             lambda: X.sum(dim=1, keepdim=True),

@@ -85,6 +85,8 @@ FUNCTIONS = _table(
         "no_grad inference_mode": "nothing is recorded unless you trace() the input, so leave it out",
         "set_default_dtype": "use `with st.default_dtype(dtype):`",
         "float16 float32 float64 int32 int64 uint8": "write a dtype as 'float32', or use NumPy's",
+        "trace": "use x.diagonal_sum() for that of a matrix, or x.trace() to record gradients",
+        "diag": "use x.diagonal() for a matrix, or x.diag_embed() for a vector",
         "arctan2": "use st.atan2",
         "jit": "use st.compile",
         "jacrev jacfwd": "use st.jacobian",
@@ -108,6 +110,20 @@ LAYERS = _table(
         "scaled_dot_product_attention": "use nn.attention",
         "TransformerEncoder TransformerDecoder": "use a list of layers",
         "utils": "spectral_norm and pad_sequence are in nn itself, and clip_grad_norm_ is in optim",
+    }
+)
+
+MATRIX_FUNCTIONS = _table(
+    {
+        "solve": "use st.solve",
+        "inv": "use x.inverse()",
+        "pinv": "use lstsq(a, b).solution for its product with b",
+        "eigvalsh": "use eigh(a).eigenvalues",
+        "svdvals": "use svd(a, full_matrices=False).S",
+        "cholesky_solve": "use solve_triangular twice",
+        "vector_norm matrix_norm": "use x.norm()",
+        "expm": "use matrix_exp",
+        "trace": "use x.diagonal_sum()",
     }
 )
 

@@ -2,6 +2,8 @@
 
 from numpy.linalg import LinAlgError
 
+from shapetape._tensor import Tensor as _Tensor
+from shapetape._tensor import spellings as _spellings
 from shapetape.linalg._factorizations import cholesky, eigh, qr, svd
 from shapetape.linalg._functions import det, matrix_exp, slogdet
 from shapetape.linalg._systems import lstsq, solve_triangular
@@ -18,3 +20,7 @@ __all__ = [
     "solve_triangular",
     "svd",
 ]
+
+
+def __getattr__(name: str) -> object:
+    raise _spellings.missing(__name__, name, _spellings.MATRIX_FUNCTIONS, _Tensor)

@@ -38,7 +38,7 @@ _CALLING_METHODS = (
     np.any,
     np.all,
 )
-_CALLING_METHODS += (np.cumprod, np.moveaxis)
+_CALLING_METHODS += (np.cumprod, np.moveaxis, np.rollaxis)
 
 
 class ContentMethods(Value):
