@@ -40,7 +40,7 @@ async function start(environments, output) {
     await promisify(execFile)(python, ["-P", "-c", PROBE]);
   } catch (error) {
     const message = `Shapes are not shown: ${python} must be Python 3.11 or later, with shapetape[editor].`;
-    output.appendLine(message);
+    output.appendLine(`${message} (${error.code ?? error.signal}) ${error.stderr ?? ""}`);
     // Most Python projects have no use for shapetape, and should hear nothing of it.
     if (error.code === 4 || configuredPython()) vscode.window.showWarningMessage(message);
     return;
