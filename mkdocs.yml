@@ -14,6 +14,7 @@ nav:
   - compiling.md
   - loops.md
   - files.md
+  - export.md
   - devices.md
   - distributed.md
   - machines.md

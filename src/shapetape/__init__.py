@@ -21,6 +21,7 @@ _PACKAGES = (
     "_io",
     "_compiler",
     "_dry_run",
+    "_export",
 )
 
 

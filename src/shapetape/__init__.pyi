@@ -111,7 +111,7 @@ from shapetape import interop as interop
 from shapetape import linalg as linalg
 from shapetape import nn as nn
 from shapetape import optim as optim
-__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'allclose', 'arange', 'atan2', 'bernoulli', 'checked', 'checkpoint', 'compile', 'concat', 'cond', 'data', 'default_dtype', 'devices', 'distributed', 'distributions', 'draw_tape', 'dry_run', 'einsum', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'isclose', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'meshgrid', 'minimum', 'multinomial', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'scan', 'searchsorted', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'while_loop', 'zeros', 'zeros_like']
+__all__ = ['Add', 'Boolean', 'CaptureError', 'Compiled', 'DeviceError', 'Dim', 'Div', 'Event', 'ExportError', 'GradientTape', 'Gradients', 'Index0D', 'Index1D', 'Index2D', 'Index3D', 'Index4D', 'Integer', 'Kind', 'LoadReport', 'Mask0D', 'Mask1D', 'Mask2D', 'Mask3D', 'Mask4D', 'Max', 'Min', 'Mul', 'NanFinder', 'NoneTape', 'Operation', 'OperationLog', 'OwnedTape', 'PhantomTensor', 'Real', 'ShapeError', 'Size', 'Sub', 'Tape', 'TapeError', 'Tensor', 'Tensor0D', 'Tensor1D', 'Tensor2D', 'Tensor3D', 'Tensor4D', 'TensorND', 'UniqueId', 'allclose', 'arange', 'atan2', 'bernoulli', 'checked', 'checkpoint', 'compile', 'concat', 'cond', 'data', 'default_dtype', 'devices', 'distributed', 'distributions', 'draw_tape', 'dry_run', 'einsum', 'export', 'eye', 'from_dlpack', 'full', 'full_like', 'get_num_threads', 'grad', 'gradcheck', 'hessian', 'interop', 'isclose', 'jacobian', 'jvp', 'linalg', 'linspace', 'load', 'load_checkpoint', 'logspace', 'maximum', 'meshgrid', 'minimum', 'multinomial', 'nn', 'on', 'ones', 'ones_like', 'optim', 'outer', 'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'randperm', 'reveal_shape', 'save', 'save_checkpoint', 'scan', 'searchsorted', 'seed', 'set_num_threads', 'solve', 'stack', 'summary', 'tensor', 'tensordot', 'tree_map', 'value_and_grad', 'vjp', 'vmap', 'where', 'while_loop', 'zeros', 'zeros_like']
 from shapetape._typing import Add as Add
 from shapetape._tensor import Boolean as Boolean
 from shapetape._core import CaptureError as CaptureError
@@ -120,6 +120,7 @@ from shapetape._devices import DeviceError as DeviceError
 from shapetape._shapes import Dim as Dim
 from shapetape._typing import Div as Div
 from shapetape._display import Event as Event
+from shapetape._export import ExportError as ExportError
 from shapetape._autodiff import GradientTape as GradientTape
 from shapetape._autodiff import Gradients as Gradients
 from shapetape._tensor import Index0D as Index0D
@@ -167,6 +168,7 @@ from shapetape._core import default_dtype as default_dtype
 from shapetape._devices import devices as devices
 from shapetape._display import draw_tape as draw_tape
 from shapetape._dry_run import dry_run as dry_run
+from shapetape._export import export as export
 from shapetape._tensor import from_dlpack as from_dlpack
 from shapetape._kernels import get_num_threads as get_num_threads
 from shapetape._transforms import gradcheck as gradcheck

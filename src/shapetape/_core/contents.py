@@ -9,7 +9,7 @@ import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
 from shapetape._core.context import EAGER, SymbolicArray, current_capture, trace_context
-from shapetape._core.dispatch import LEAKED, payload
+from shapetape._core.dispatch import LEAKED, holds_no_data, payload
 from shapetape._core.errors import CaptureError, TapeError
 from shapetape._core.origins import CONSTANT
 from shapetape._core.references import unshared
@@ -26,6 +26,18 @@ def adopt(array: Array, axes: Axes | None = None) -> Any:
         array = run.hollow(array)
     capture = current_capture()
     return new_value(array if capture is None else capture.constant(array), axes or axes_of(array.shape))
+
+
+def composite(name: str, x: Value, axes: Axes, /, **params: Any) -> Any:
+    """The result of an operation of many primitives as one node, if a capture wants it whole; else None.
+
+    `export` does, for those that ONNX has an operator for. Such a node has no derivative.
+    """
+    record = getattr(current_capture(), "composite", None)
+    if record is None or x._tape is not None or isinstance(x._data, Box) or holds_no_data(x):
+        return None
+    symbol = record(name, [payload(x)], params)
+    return symbol and new_value(symbol, axes, None, x._origin)
 
 
 def as_value(operand: Any) -> Any:

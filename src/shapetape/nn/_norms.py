@@ -8,6 +8,7 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import DTypeLike
 
+from shapetape._core.contents import composite
 from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import resolve
 from shapetape._devices.dtypes import FLOAT32
@@ -89,5 +90,8 @@ class RMSNorm(_Norm, Generic[In]):
         axes = tuple(self._axes("RMSNorm", x))
         wide = converted(x, np.promote_types(x.dtype, FLOAT32))
         eps = float(np.finfo(wide.dtype).eps) if self.eps is None else self.eps
-        result: Tensor = converted(wide * ((wide * wide).mean(axes, keepdims=True) + eps).rsqrt(), x.dtype)
+        scaled = composite("rms_norm", wide, wide._axes, axes=axes, eps=eps)
+        if scaled is None:
+            scaled = wide * ((wide * wide).mean(axes, keepdims=True) + eps).rsqrt()
+        result: Tensor = converted(scaled, x.dtype)
         return result if self.weight is None else result * self.weight

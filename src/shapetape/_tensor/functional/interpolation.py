@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
+from shapetape._core.contents import composite
 from shapetape._core.resolve import resolve
 from shapetape._primitives import arithmetic, indexing, layout
 from shapetape._primitives.builders import total
@@ -49,12 +50,24 @@ def interpolate(
         raise ValueError(f"{op}: align_corners and antialias have no meaning in mode {mode!r}")
     if align_corners and antialias:
         raise ValueError(f"{op}: antialias cannot be combined with align_corners")
+    factors = scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,) * (axes.rank - 2)
+    sizes = axes.plain[2:]
+    steps = tuple(
+        1 / factor if factor else old / new for old, new, factor in zip(input._axes.plain[2:], sizes, factors)
+    )
+    if nearest:
+        whole = composite("nearest", input, axes, sizes=sizes, steps=steps, exact=mode == "nearest-exact")
+    elif not antialias:
+        given = tuple(filter(None, factors))
+        whole = composite(
+            "resize", input, axes, sizes=sizes, factors=given, mode=mode, align_corners=align_corners
+        )
+    if not antialias and whole is not None:
+        return cast(Tensor, whole)
     # With the channels last, every step moves whole pixels, which is how convolutions leave them in memory.
     x = layout.move_axis(input if nearest else widened(real(op, input)), 1, axes.rank - 1)
-    factors = scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,) * (axes.rank - 2)
     picks = []
-    for axis, (old, new, factor) in enumerate(zip(input._axes.plain[2:], axes.plain[2:], factors), 1):
-        step = 1 / factor if factor else old / new
+    for axis, (old, new, step) in enumerate(zip(input._axes.plain[2:], sizes, steps), 1):
         if nearest:
             # In single precision, which decides where a position falls exactly between two pixels.
             centres = np.arange(new, dtype=np.float32) + 0.5 * (mode == "nearest-exact")

@@ -1,0 +1,1 @@
+"""The ONNX operators for each primitive, and the file that holds them."""
