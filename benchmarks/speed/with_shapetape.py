@@ -73,9 +73,9 @@ class LanguageModel(nn.Module):
         self.head = nn.Linear(sizes.width, sizes.vocabulary)
 
     def forward(self, tokens: Any) -> Any:
-        length = tokens.shape[1]
-        positions = self.positions if length == len(self.positions) else self.positions[:length]
-        return self.head(self.norm(self.blocks(self.tokens(tokens) + positions)))
+        x = self.tokens(tokens)
+        x = x + self.positions.put_tape(x.tape)[: tokens.shape[1]]
+        return self.head(self.norm(self.blocks(x)))
 
 
 def chain(a: Any, b: Any, c: Any) -> list[Tensor]:

@@ -28,7 +28,7 @@ Rule = Callable[..., Sequence[Operand | None]]
 
 _FAMILIES = 1024
 # The first calls of an operation are for the layers of a model, which the next process will have too.
-_KEPT_OF_A_FAMILY = 12
+_KEPT_OF_A_FAMILY = 6
 
 
 class _Strided(NamedTuple):

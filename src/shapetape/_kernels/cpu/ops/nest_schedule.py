@@ -205,7 +205,7 @@ class NestSchedule:
     def _sweeps_past_the_cache(self) -> bool:
         footprint = sum(
             math.prod(self.nest.shape[axis] for axis in moving_axes(access.strides)) * access.dtype.itemsize
-            for access in set(accesses(self.nest))
+            for access in {access.slot: access for access in accesses(self.nest)}.values()
         )
         return footprint >= _STREAMING_BYTES and not self.side_by_side and self.vectors >= 16
 

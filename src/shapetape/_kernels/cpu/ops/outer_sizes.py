@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients
-from shapetape._kernels.specs.convolution import Convolution, Correlation, Walk
+from shapetape._kernels.specs.convolution import Convolution, Correlation
 from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.nest import Jump, LoopNest, Position
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
@@ -94,20 +94,26 @@ def _attention(spec: Any) -> Any:
     return replace(spec, inputs=replace(inputs, mask=_strides(mask, range(batch + 2)), **sizes))
 
 
-def _walk(walk: Walk) -> Walk:
-    return walk._replace(phases=tuple(x._replace(results=_outer(x.results)) for x in walk.phases))
+def _images(spec: Any, *names: str) -> Any:
+    """Strides follow `(batch, channel, row, column)`, and an epilogue's `(batch, row, column, channel)`.
 
-
-def _windows(windows: Windows) -> Windows:
-    return Windows(*(x._replace(extent=_outer(x.extent), windows=_outer(x.windows)) for x in windows))
-
-
-def _images(spec: Any, *names: str, **changed: Any) -> Any:
-    """Strides follow `(batch, channel, row, column)`, and an epilogue's `(batch, row, column, channel)`."""
-    changed |= {name: _strides(getattr(spec, name), (0, 2)) for name in names}
-    if hasattr(spec, "epilogue"):
-        changed["epilogue"] = _strides(spec.epilogue, (0, 1))
-    return replace(spec, batch=_outer(spec.batch), **changed)
+    Signals, which are one row high, usually differ in length. Pictures usually keep their size.
+    """
+    changed: dict[str, Any] = {"batch": _outer(spec.batch)}
+    if isinstance(spec, Convolution):
+        is_signal = fixed(spec.down.phases[0].results) == 1
+        phases = tuple(x._replace(results=_outer(x.results)) for x in spec.across.phases)
+        signal: dict[str, Any] = {"across": spec.across._replace(phases=phases)}
+    else:
+        down, across = spec.windows
+        is_signal = fixed(down.extent) == 1
+        across = across._replace(extent=_outer(across.extent), windows=_outer(across.windows))
+        signal = {"windows": Windows(down, across)}
+    if is_signal:
+        changed |= signal | {name: _strides(getattr(spec, name), (0, 2)) for name in names}
+        if hasattr(spec, "epilogue"):
+            changed["epilogue"] = _strides(spec.epilogue, (0, 1))
+    return replace(spec, **changed)
 
 
 OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
@@ -116,8 +122,8 @@ OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
     MatrixProduct: _product,
     Attention: _attention,
     AttentionGradients: _attention,
-    Convolution: lambda x: _images(x, "source", down=_walk(x.down), across=_walk(x.across)),
-    Correlation: lambda x: _images(x, "source", "change", windows=_windows(x.windows)),
-    MaxPool: lambda x: _images(x, "source", "result", "winners", windows=_windows(x.windows)),
-    Unpick: lambda x: _images(x, "source", "winners", windows=_windows(x.windows)),
+    Convolution: lambda x: _images(x, "source"),
+    Correlation: lambda x: _images(x, "source", "change"),
+    MaxPool: lambda x: _images(x, "source", "result", "winners"),
+    Unpick: lambda x: _images(x, "source", "winners"),
 }

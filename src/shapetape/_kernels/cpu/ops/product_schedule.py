@@ -79,7 +79,8 @@ class ProductSchedule:
         # The epilogue's memory is asked for a tile at a time, or the processor would wait for a strip's.
         is_large = is_less(target.l1_bytes, product.rows * product.columns * self.item)
         self.prefetched_rows = 0 if self.splits_depth else self.tile.rows * is_large
-        accesses = dict.fromkeys(() if fixed(self.prefetched_rows) == 0 else epilogue_accesses(product))
+        by_slot = {access.slot: access for access in epilogue_accesses(product)}
+        accesses = () if fixed(self.prefetched_rows) == 0 else by_slot.values()
         self.prefetched = [access for access in accesses if access.strides[-2] and access.strides[-1] == 1]
         self.epilogue_lanes = self.lanes * interleaving(product.epilogue, product.columns // self.lanes)
 
