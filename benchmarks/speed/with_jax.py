@@ -26,7 +26,8 @@ def _norm(p: Arrays, name: str, x: Array) -> Array:
     return standard * p[name + ".weight"] + p[name + ".bias"]
 
 
-def _cross_entropy(logits: Array, labels: Array) -> Array:
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """The mean over the rows of `logits`."""
     return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels.reshape(-1, 1), 1).mean()
 
 
@@ -64,11 +65,11 @@ def _loss(workload: Workload, p: Arrays, x: Array, y: Array) -> Array:
         case workloads.Regression():
             return jnp.square(_perceptron(p, x, jnp.tanh) - y).mean()
         case workloads.Classification():
-            return _cross_entropy(_perceptron(p, x, jax.nn.relu), y)
+            return cross_entropy(_perceptron(p, x, jax.nn.relu), y)
         case workloads.Convolutional():
-            return _cross_entropy(_convolutional(p, x), y)
+            return cross_entropy(_convolutional(p, x), y)
         case workloads.Transformer():
-            return _cross_entropy(_transformer(workload, p, x), y)
+            return cross_entropy(_transformer(workload, p, x), y)
     raise TypeError(f"no model for {workload}")
 
 
@@ -78,14 +79,19 @@ def _sgd(workload: Workload, p: Arrays, x: Array, y: Array) -> tuple[Any, Array]
 
 
 def _adam(workload: Workload, state: Any, x: Array, y: Array) -> tuple[Any, Array]:
+    loss, gradients = jax.value_and_grad(_loss, 1)(workload, state[0], x, y)
+    return adam_update(state, gradients), loss
+
+
+def adam_update(state: Any, gradients: Arrays) -> Any:
+    """The next parameters, moments and count of steps."""
     p, means, squares, count = state
-    loss, gradients = jax.value_and_grad(_loss, 1)(workload, p, x, y)
     count += 1
     rate, correction = workloads.ADAM_RATE / (1 - 0.9**count), jax.lax.rsqrt(1 - 0.999**count)
     means = {name: 0.9 * means[name] + 0.1 * g for name, g in gradients.items()}
     squares = {name: 0.999 * squares[name] + 0.001 * g * g for name, g in gradients.items()}
     p = {name: p[name] - rate * means[name] / (jnp.sqrt(squares[name]) * correction + 1e-8) for name in p}
-    return (p, means, squares, count), loss
+    return p, means, squares, count
 
 
 def _chain(_: Any, *inputs: Array) -> tuple[Any, Array]:
@@ -103,16 +109,30 @@ def _relaid(workload: Workload, name: str, weight: np.ndarray) -> np.ndarray:
     return weight if name in ("tokens.weight", "positions") else weight.T
 
 
-def prepare(workload: Workload, mode: str, device: str) -> Step:
-    """The step of `workload`, not yet run."""
+def stepping(
+    update: Callable[..., tuple[Any, Array]], state: Any, batches: list[list[np.ndarray]], device: str
+) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """What does a step of `update(state, *batch)`, which gives a state and a loss; and what reads the state."""
     configure: Callable[[str, bool], None] = jax.config.update
     configure("jax_cpu_enable_async_dispatch", False)
     placed = functools.partial(jax.device_put, device=jax.devices(device)[0])
+    state = jax.tree.map(jnp.copy, placed(state))
+    jitted: Any = jax.jit(update, donate_argnums=0, keep_unused=True)
+
+    def step(*data: Array) -> Any:
+        nonlocal state
+        state, loss = jitted(state, *data)
+        return loss.block_until_ready()
+
+    channels_last = [[x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in own] for own in batches]
+    return workloads.in_turn(step, placed(channels_last)), lambda: state
+
+
+def prepare(workload: Workload, mode: str, device: str) -> Step:
+    """The step of `workload`, not yet run."""
     rng = np.random.default_rng(0)
     weights = {name: _relaid(workload, name, array) for name, array in workload.weights(rng).items()}
-    batches = placed(
-        [[x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in own] for own in workload.batches(rng)]
-    )
+    batches = workload.batches(rng)
     state: Any
     update: Callable[..., tuple[Any, Array]]
     if not weights:
@@ -122,15 +142,5 @@ def prepare(workload: Workload, mode: str, device: str) -> Step:
     else:
         means, squares = (jax.tree.map(np.zeros_like, weights) for _ in range(2))
         state, update = (weights, means, squares, np.float32(0)), functools.partial(_adam, workload)
-    state = jax.tree.map(jnp.copy, placed(state))
-    jitted: Any = jax.jit(update, donate_argnums=0, keep_unused=True)
-
-    def step(*data: Array) -> Any:
-        nonlocal state
-        state, loss = jitted(state, *data)
-        return loss.block_until_ready()
-
-    return Step(
-        workloads.in_turn(step, batches),
-        float if weights else lambda _: workloads.fingerprint(list(map(np.asarray, state))),
-    )
+    run, latest = stepping(update, state, batches, device)
+    return Step(run, float if weights else lambda _: workloads.fingerprint(list(map(np.asarray, latest()))))

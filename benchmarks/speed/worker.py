@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.speed.models import MODELS
 from benchmarks.speed.networks import NETWORKS
 from benchmarks.speed.workloads import CHANGING, WORKLOADS, Step
 
@@ -29,7 +30,7 @@ class Worker:
 
     def prepare(self, name: str, batch: int | None, mode: str, device: str) -> None:
         """Make the model and the data, without running anything."""
-        workload = (WORKLOADS | CHANGING | NETWORKS)[name]
+        workload = (WORKLOADS | CHANGING | MODELS | NETWORKS)[name]
         workload = dataclasses.replace(workload, batch=batch or workload.batch)
         self.step = self.framework.prepare(workload, mode, device)
 

@@ -39,7 +39,9 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
 }
 # These touch only as many elements as they give.
 _PICKING = frozenset(("gather", "take_along"))
-_FREE = frozenset(("full", "iota", "move", "stop_gradient", "concat", "unslice", "replace_slice"))
+_FREE = frozenset(
+    ("full", "iota", "move", "stop_gradient", "concat", "unslice", "replace_slice", "replace_gathered")
+)
 
 
 @dataclass

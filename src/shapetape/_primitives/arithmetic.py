@@ -12,7 +12,7 @@ from shapetape._devices import Array
 from shapetape._devices.dtypes import BOOL, is_real
 from shapetape._kernels.specs import expression
 from shapetape._primitives import layout
-from shapetape._primitives.builders import pointwise
+from shapetape._primitives.builders import like_first, pointwise
 
 
 def guarded_mul(change: Operand, partial: Operand) -> Operand:
@@ -136,3 +136,12 @@ def reciprocal(x: Operand) -> Operand:
     if type(x) in NUMBERS:
         return 1 / x if x else math.copysign(math.inf, x)
     return div(1, x)
+
+
+# (weight, rate, gradient) -> `weight - rate * gradient`, where a gradient of zero may be left out.
+descend: Primitive = Primitive(
+    "descend",
+    kernel=lambda xp, weight, rate, gradient: weight - rate * gradient,
+    infer=like_first,
+    expand=lambda weight, rate, gradient: sub(weight, mul(rate, gradient)),
+)

@@ -12,7 +12,7 @@ from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import FLOAT32, INT32, INT64, is_half
 from shapetape._primitives.arithmetic import add, cast, mul
-from shapetape._primitives.builders import each, linear_in_each, per_element
+from shapetape._primitives.builders import each, like_first, linear_in_each, per_element
 from shapetape._primitives.layout import Shape, fill_batches, iota, move_axis, reshape_to, with_size
 
 
@@ -178,4 +178,12 @@ scatter_along: Primitive = linear_in_each(
             *fill_batches(batched, operands), axis=axis + 1, size=size
         ),
     )
+)
+
+
+# (x, updates, indices) -> `x + scatter_add(updates, indices)`, for which the compiler need not copy `x`.
+add_at: Primitive = Primitive(
+    "add_at",
+    kernel=lambda xp, x, updates, indices, axis: x + _scatter_add(xp, updates, indices, axis, x.shape[axis]),
+    infer=like_first,
 )

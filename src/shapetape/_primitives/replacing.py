@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from shapetape._primitives.layout import (
     Shape,
     fill_batches,
     full,
+    permute_to,
     reshape,
+    reshape_to,
     slice_,
     unslice,
     window,
@@ -70,13 +73,69 @@ last_mention = Primitive(
 )
 
 
-def replace_gathered(x: Operand, indices: Operand, slices: Operand, axis: int) -> Operand:
-    """`x` with `slices` where `gather` would read a vector of indices.
+class Part(NamedTuple):
+    """Cut a window, and view it without the axes that integers took and with those that None adds.
 
-    Of equal indices the last wins, on every device, and it alone gets the gradient.
+    Index tensors and masks then pick along some axes of the view. `order` makes those neighbours from `place`
+    on, so that they merge into one axis to gather from.
     """
+
+    starts: Shape
+    sizes: Shape
+    steps: Shape
+    view: Shape
+    order: Shape
+    place: int
+    # How many axes are picked.
+    picked: int
+
+    @property
+    def arranged(self) -> Shape:
+        return tuple(self.view[axis] for axis in self.order)
+
+    @property
+    def picked_sizes(self) -> Shape:
+        return self.arranged[self.place : self.place + self.picked]
+
+    @property
+    def trailing(self) -> Shape:
+        return self.arranged[self.place + self.picked :]
+
+    def merged(self, size: int) -> Shape:
+        """The arranged view, with one axis of `size` for the picked ones."""
+        return (*self.arranged[: self.place], size, *self.trailing)
+
+    def of(self, x: Operand) -> Operand:
+        """This part of `x`, with the picked axes merged."""
+        if self.sizes != x.shape or min(self.steps, default=1) < 0:
+            x = slice_(x, starts=self.starts, sizes=self.sizes, steps=self.steps)
+        arranged = permute_to(reshape_to(x, self.view), self.order)
+        return reshape_to(arranged, self.merged(math.prod(self.picked_sizes)))
+
+    def as_window(self, elements: Operand) -> Operand:
+        """Undo the arranging and merging."""
+        if self.picked:
+            back = tuple(map(self.order.index, range(len(self.order))))
+            elements = permute_to(reshape_to(elements, self.arranged), back)
+        return reshape_to(elements, self.sizes)
+
+
+def _expand_gathered(x: Operand, slices: Operand, indices: Operand, part: Part) -> Operand:
+    place = {"starts": part.starts, "steps": part.steps}
+    old = part.of(x)
     if not indices.shape[0]:
-        return replace_slice(x, slices, starts=(0,) * len(x.shape), steps=(1,) * len(x.shape))
-    source = last_mention(indices, size=int(x.shape[axis]))
-    replaced = reshape(ge(source, 0), shape=(x.shape[axis], *(1,) * (len(x.shape) - axis - 1)))
-    return where(replaced, gather(slices, maximum(source, 0), axis=axis), x)
+        return replace_slice(x, part.as_window(old), **place)
+    source = last_mention(indices, size=int(old.shape[part.place]))
+    replaced = reshape(ge(source, 0), shape=(*source.shape, *(1,) * len(part.trailing)))
+    new = where(replaced, gather(slices, maximum(source, 0), axis=part.place), old)
+    return replace_slice(x, part.as_window(new), **place)
+
+
+# (x, slices, a vector of indices) -> `x` with `slices` where `gather` would read them from a part of it.
+# Of equal indices the last wins, on every device, and it alone gets the gradient.
+replace_gathered: Primitive = Primitive(
+    "replace_gathered",
+    kernel=lambda xp, *arrays, part: _expand_gathered(*arrays, part=part),
+    infer=like_first,
+    expand=_expand_gathered,
+)

@@ -24,8 +24,10 @@ from shapetape._primitives.builders import total
 from shapetape._primitives.layout import Shape
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import from_data
+from shapetape._tensor.methods.editing import held_by
 from shapetape._tensor.methods.gathering import checked, index_operand
 from shapetape._tensor.results import computed, reshaped
+from shapetape._tensor.spans import Span, span_of
 
 if TYPE_CHECKING:
     from shapetape._tensor.types.base import Tensor
@@ -35,34 +37,12 @@ _PLAIN_ITEMS = frozenset((int, type(None), type(Ellipsis)))
 
 @dataclass(frozen=True, slots=True)
 class IndexPlan:
-    """Cut a window, and view it without the axes that integers took and with those that None adds.
-
-    Index tensors and masks then pick along some axes of the view. `order` makes those neighbours from `place`
-    on, so that they merge into one axis to gather from.
-    """
+    """The axes of what an index selects, and where that lies."""
 
     axes: Axes
-    starts: Shape
-    sizes: Shape
-    steps: Shape
-    view: Shape
-    picked: Shape
-    order: Shape
-    place: int
+    part: replacing.Part
     # How many elements each index tensor or mask chooses among.
     extents: Shape
-
-    @property
-    def arranged(self) -> Shape:
-        return tuple(self.view[axis] for axis in self.order)
-
-    @property
-    def trailing(self) -> Shape:
-        return self.arranged[self.place + len(self.picked) :]
-
-    def merged(self, size: int) -> Shape:
-        """The arranged view, with one axis of `size` for the picked ones."""
-        return (*self.arranged[: self.place], size, *self.trailing)
 
 
 def _plan(shape: Shape, described: tuple[Any, ...]) -> IndexPlan:
@@ -95,17 +75,16 @@ def _plan(shape: Shape, described: tuple[Any, ...]) -> IndexPlan:
             window.append(range(position, position + 1))
     others = [axis for axis in range(len(view)) if axis not in picked]
     place = picked[0] if picked and picked[-1] - picked[0] < len(picked) else 0
-    return IndexPlan(
-        axes,
-        starts=tuple(part.start if part else 0 for part in window),
+    part = replacing.Part(
+        starts=tuple(span.start if span else 0 for span in window),
         sizes=tuple(map(len, window)),
-        steps=tuple(part.step if len(part) > 1 else 1 for part in window),
+        steps=tuple(span.step if len(span) > 1 else 1 for span in window),
         view=tuple(view),
-        picked=tuple(picked),
+        picked=len(picked),
         order=(*others[:place], *picked, *others[place:]),
         place=place,
-        extents=tuple(extents),
     )
+    return IndexPlan(axes, part, tuple(extents))
 
 
 def _bound(bound: Any) -> Any:
@@ -124,7 +103,7 @@ def _item(item: Any, beside: Value) -> Any:
         bounds: tuple[Any, ...] = (item.start, item.stop, item.step)
         if _PLAIN_ITEMS.issuperset(map(type, bounds)):
             return item
-        return slice(*map(_bound, bounds))
+        return span_of(item) or slice(*map(_bound, bounds))
     if isinstance(item, (list, tuple, range, np.ndarray)):
         empty = not isinstance(item, np.ndarray) and not item
         item = as_constant(
@@ -159,18 +138,38 @@ def items_of(index: Any, x: Value) -> tuple[Any, ...]:
 
 def selected(x: Value, items: tuple[Any, ...]) -> Tensor:
     """The part of `x` that the items select."""
-    if any(isinstance(item, Value) for item in items):
+    if any(isinstance(item, (Value, Span)) for item in items):
+        if span := _first_span(items):
+            return selected(selected(x, span.alone(x, items)), span.done(items))
         return Selection("index", x, items).gathered()
     plan = consult(_plan, x, items)
     return (
         _window(x, plan, plan.axes)
-        if plan.sizes == plan.view
+        if plan.part.sizes == plan.part.view
         else reshaped(_window(x, plan, None), plan.axes)
     )
 
 
+def _first_span(items: tuple[Any, ...]) -> Span | None:
+    return next((item for item in items if type(item) is Span), None)
+
+
+def selection_for_edit(operation: str, x: Value, items: tuple[Any, ...], value: Any) -> Selection:
+    """The selection that puts `value` in the part of `x` that the items select."""
+    if span := _first_span(items):
+        alone = span.alone(x, items)
+        if sum(isinstance(item, (Value, Span)) for item in items) == 1:
+            items = tuple(alone[-1] if item is span else item for item in items)
+        else:
+            # Index tensors would broadcast together, where slices do not.
+            inner = selection_for_edit(operation, selected(x, alone), span.done(items), value)
+            items, value = alone, inner.replaced(held_by(operation, x, inner.value))
+    return Selection(operation, x, items, value)
+
+
 def _window(x: Value, plan: IndexPlan, axes: Axes | None) -> Tensor:
-    return computed(layout.slice_, axes, x, starts=plan.starts, sizes=plan.sizes, steps=plan.steps)
+    part = plan.part
+    return computed(layout.slice_, axes, x, starts=part.starts, sizes=part.sizes, steps=part.steps)
 
 
 class Selection:
@@ -184,23 +183,26 @@ class Selection:
     def gathered(self) -> Tensor:
         """The part itself, which index tensors or masks choose."""
         plan, positions = self.locate()
-        return computed(indexing.gather, plan.axes, self._merged(plan), positions, axis=plan.place)
+        return computed(indexing.gather, plan.axes, plan.part.of(self.x), positions, axis=plan.part.place)
 
     def replaced(self, value: Value) -> Any:
         """A copy of the whole, with `value`, of its dtype, broadcast into the part."""
         plan = self._plan([1] * len(self.choosers))
-        if [x.dtype.kind for x in self.choosers] == ["b"] and value._axes.rank <= len(plan.trailing):
+        if [x.dtype.kind for x in self.choosers] == ["b"] and value._axes.rank <= len(plan.part.trailing):
             # The same value for every true element: nothing depends on their number, so this compiles.
             resolve(rules.broadcast_into, self.operation, plan.axes.sizes, value)
-            mask = layout.reshape(self.choosers[0], shape=(*plan.extents, *(1,) * len(plan.trailing)))
-            return self._restored(plan, arithmetic.where(mask, value, self._merged(plan)))
+            mask = layout.reshape(self.choosers[0], shape=(*plan.extents, *(1,) * len(plan.part.trailing)))
+            return self._restored(plan, arithmetic.where(mask, value, plan.part.of(self.x)))
         plan, positions = self.locate(value)
         part = layout.broadcast_to(value, plan.axes.plain)
-        if positions is not None:
-            count = math.prod(positions.shape)
-            flat, slices = layout.reshape_to(positions, (count,)), layout.reshape_to(part, plan.merged(count))
-            part = replacing.replace_gathered(self._merged(plan), flat, slices, plan.place)
-        return self._restored(plan, part)
+        if positions is None:
+            return self._restored(plan, part)
+        count = math.prod(positions.shape)
+        flat, slices = (
+            layout.reshape_to(positions, (count,)),
+            layout.reshape_to(part, plan.part.merged(count)),
+        )
+        return computed(replacing.replace_gathered, self.x._axes, self.x, slices, flat, part=plan.part)
 
     def locate(self, value: Value | None = None) -> tuple[IndexPlan, Any]:
         """The plan, and the positions along its merged axis, if any. `value` must fit the part."""
@@ -222,17 +224,8 @@ class Selection:
             _plan, self.x, tuple(next(descriptions) if isinstance(x, Value) else x for x in self.items)
         )
 
-    def _merged(self, plan: IndexPlan) -> Any:
-        whole = plan.sizes == self.x._axes.plain and min(plan.steps, default=1) > 0
-        view = layout.reshape_to(self.x if whole else _window(self.x, plan, None), plan.view)
-        return layout.reshape_to(layout.permute_to(view, plan.order), plan.merged(math.prod(plan.extents)))
-
-    def _restored(self, plan: IndexPlan, part: Any) -> Any:
-        """The whole, with its window replaced by `part`, which is arranged as the plan says."""
-        if plan.picked:
-            back = tuple(map(plan.order.index, range(len(plan.order))))
-            part = layout.permute_to(layout.reshape_to(part, plan.arranged), back)
-        window = layout.reshape_to(part, plan.sizes)
-        return computed(
-            replacing.replace_slice, self.x._axes, self.x, window, starts=plan.starts, steps=plan.steps
-        )
+    def _restored(self, plan: IndexPlan, elements: Any) -> Any:
+        """The whole, with the plan's part replaced."""
+        part = plan.part
+        place = {"starts": part.starts, "steps": part.steps}
+        return computed(replacing.replace_slice, self.x._axes, self.x, part.as_window(elements), **place)

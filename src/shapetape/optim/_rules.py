@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from shapetape._primitives.arithmetic import maximum
+from shapetape._primitives.arithmetic import descend, maximum
 from shapetape._primitives.elementary import sqrt
 
 
@@ -36,7 +36,7 @@ class SGDRule(NamedTuple):
         if self.weight_decay:
             gradient = gradient + self.weight_decay * weight
         if not buffer:
-            return (weight - lr * gradient,)
+            return (descend(weight, lr, gradient),)
         velocity = self.momentum * buffer[0] + (rest[0] * gradient if self.dampening else gradient)
         return weight - lr * (gradient + self.momentum * velocity if self.nesterov else velocity), velocity
 

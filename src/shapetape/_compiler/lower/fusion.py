@@ -61,6 +61,7 @@ class _Fuser:
         self._places: dict[Group, tuple[int, ...]] = {group: (group.number,) for group in groups}
         self._tried: set[tuple[Group, int, Group, int]] = set()
         self._updates = set(lowered.updates.values())
+        self._overwritten = {lowered.inputs[position] for position in lowered.updates}
         edges = {*lowered.outputs, *self._updates}
         for group in reversed(groups):
             is_used = group.after or any(view.buffer in edges for view in group.writes())
@@ -125,6 +126,9 @@ class _Fuser:
 
     def _join(self, first: Group, second: Group, views: tuple[View, View]) -> bool:
         """Let `second` take the place of both, if they can be one kernel."""
+        # A scatter that read its own array could not edit that in place.
+        if second.scatters and any(view.buffer in self._overwritten for view in first.reads()):
+            return False
         displaced = self._between(first, second)
         fusion = None if displaced is None else fuse(first, second, views, self._pieced)
         if displaced is None or fusion is None:

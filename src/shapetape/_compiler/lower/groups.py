@@ -53,8 +53,13 @@ class Group:
 
     @property
     def can_fuse(self) -> bool:
-        """A scatter runs as one task, and a large transposition in tiles: neither would suit other work."""
-        return bool(self.loops) and self.loops[0].kind != "scatter" and not self._transposes
+        """A large transposition runs in tiles, which would not suit other work."""
+        return bool(self.loops) and not self._transposes
+
+    @property
+    def scatters(self) -> bool:
+        """Its order of work is then fixed, so it takes in only what it alone needs."""
+        return any(loop.scatters for loop in self.loops)
 
     def writes(self) -> list[View]:
         return [*(loop.target for loop in self.loops), *(self.call.writes if self.call else ())]
@@ -105,6 +110,8 @@ def fuse(first: Group, second: Group, views: tuple[View, View], pieced: Collecti
     call = first.call or second.call
     if call and any(loop.kind not in ("map", "result") for loop in (*first.loops, *second.loops)):
         return None
+    if first.scatters or (second.scatters and not _suits_scatter(first, second, views)):
+        return None
     if len(first.loops) + len(second.loops) > _MOST_LOOPS:
         return None
     if first.call or (not second.call and views[0].size > views[1].size):
@@ -127,6 +134,11 @@ def fuse(first: Group, second: Group, views: tuple[View, View], pieced: Collecti
         return None if epilogue is None else Fusion(epilogue, ())
     row_axes = _row_axes(loops)
     return None if row_axes is None else Fusion(loops, row_axes)
+
+
+def _suits_scatter(first: Group, second: Group, views: tuple[View, View]) -> bool:
+    is_plain = all(loop.kind in ("map", "lookup") for loop in first.loops)
+    return is_plain and first.after == {second} and alike(views[0].size, views[1].size)
 
 
 def _aligned(
@@ -155,7 +167,7 @@ def _row_axes(loops: Sequence[Loop]) -> Shape | None:
     if any(loop.reduces and loop.target.strides[-1] > 1 for loop in loops):
         return None
     rows = {loop.still_axes for loop in loops if loop.reduces and loop.target.buffer in read}
-    repeats = {loop.still_axes for loop in loops if not loop.reduces and 0 in loop.target.strides}
+    repeats = {x.still_axes for x in loops if not (x.reduces or x.scatters) and 0 in x.target.strides}
     if len(rows) > 1 or not repeats <= rows:
         return None
     axes = rows.pop() if rows else ()

@@ -72,10 +72,9 @@ class _Writer:
         totals, scatters = [], []
         for loop, in_row in zip(loops, in_rows):
             combine = cast(Combine, loop.kind)
-            if loop.kind == "scatter":
-                scatters.append(
-                    Scatter(self._access(loop.target), self._jump(loop), self._read(loop.reads[0]))
-                )
+            if loop.scatters:
+                place = self._access(loop.target), self._jump(loop)
+                scatters.append(Scatter(*place, self._read(loop.reads[0]), loop.kind == "put"))
             elif loop.kind == "lookup":
                 self._write(
                     loop, self._input(Lookup(self._access(loop.reads[0]), self._jump(loop)), loop.target)

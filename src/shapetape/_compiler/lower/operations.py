@@ -33,21 +33,26 @@ class Loop(NamedTuple):
     - a `Combine` joins `value` along the axes where `target` has stride zero;
     - "lookup" writes what lies `reads[1] * stride` elements past `reads[0]`;
     - "scatter" adds `reads[0]` to what lies `reads[1] * stride` elements past `target`;
+    - "put" writes it there instead;
     - "result" stands for the result of a call that takes an epilogue.
     """
 
     number: int
     label: str
-    kind: Literal["map", "lookup", "scatter", "result"] | Combine
+    kind: Literal["map", "lookup", "scatter", "put", "result"] | Combine
     target: View
     reads: tuple[View, ...] = ()
     value: Expression | None = None
-    # The stride of a lookup or scatter, and how many indices there are.
+    # The stride of a lookup, scatter or put, and how many indices there are.
     jump: tuple[int, int] = (0, 0)
 
     @property
     def reduces(self) -> bool:
         return self.kind in ("sum", "prod", "max", "min")
+
+    @property
+    def scatters(self) -> bool:
+        return self.kind in ("scatter", "put")
 
     @property
     def copies(self) -> bool:

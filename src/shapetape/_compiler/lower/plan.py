@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from shapetape._compiler.lower.fusion import fused_groups
 from shapetape._compiler.lower.groups import Group
+from shapetape._compiler.lower.in_place import edit_in_place
 from shapetape._compiler.lower.kernel_specs import describe
 from shapetape._compiler.lower.lowering import has_native_rule, lower
 from shapetape._compiler.lower.memory_plan import arrange, stored_buffers
@@ -33,7 +34,7 @@ def plan_for(
     lowered = lower(graph, device, kinds, strides, lambda body: plan_for(body, device, kinds))
     groups = fused_groups(lowered)
     recompute_cheap_values(groups, lowered)
-    groups, replaces = schedule(groups, lowered)
+    groups, replaces = schedule(edit_in_place(groups, lowered), lowered)
     homes = {buffer: Place(array, 0) for array, buffer in enumerate((*lowered.inputs, *lowered.outputs))}
     arena = len(homes)
     homes.update((new, homes[old]) for new, old in replaces.items())

@@ -25,17 +25,14 @@ def schedule(groups: Sequence[Group], lowered: Lowered) -> tuple[list[Group], di
             readers[view.buffer].add(group)
         for view in group.writes():
             writers[view.buffer].append(group)
-    # Whatever can raise. That includes array kernels and loops, in which Ctrl-C can strike.
-    effects = {
-        x
-        for x in groups
-        if x.call and (x.call.has_effect or isinstance(x.call.describe, (ArrayCall, Nested)))
-    }
+    effects = set(filter(may_raise, groups))
     replaces: dict[Buffer, Buffer] = {}
     copies = []
     for position, new in lowered.updates.items():
         old = lowered.inputs[position]
-        if _order_for_overwrite(old, new, writers[new], readers[old], effects):
+        if new is old:
+            continue
+        if _order_for_overwrite(old, new, writers[new], readers[old].union(writers[old]), effects):
             replaces[new] = old
         else:
             source, target = (
@@ -48,6 +45,12 @@ def schedule(groups: Sequence[Group], lowered: Lowered) -> tuple[list[Group], di
     return _in_order(groups, urgent) + copies, replaces
 
 
+def may_raise(group: Group) -> bool:
+    """Besides checks, that includes array kernels and loops, in which Ctrl-C can strike."""
+    call = group.call
+    return call is not None and (call.has_effect or isinstance(call.describe, (ArrayCall, Nested)))
+
+
 def _order_for_overwrite(
     old: Buffer, new: Buffer, writers: Sequence[Group], readers: set[Group], effects: set[Group]
 ) -> bool:
@@ -57,7 +60,7 @@ def _order_for_overwrite(
     if not effects.isdisjoint(writers) or not all(writer.can_overwrite(old, new) for writer in writers):
         return False
     earlier = (readers | effects).difference(writers)
-    if _leads_to(writers, earlier):
+    if leads_to(writers, earlier):
         return False
     for writer in writers:
         for group in earlier:
@@ -65,7 +68,7 @@ def _order_for_overwrite(
     return True
 
 
-def _leads_to(starts: Iterable[Group], ends: Collection[Group]) -> bool:
+def leads_to(starts: Iterable[Group], ends: Collection[Group]) -> bool:
     """Whether one of `ends` is among `starts`, or has to wait for one of them."""
     seen = set(starts)
     pending = list(seen)

@@ -10,7 +10,7 @@ from shapetape._compiler.passes.patterns import Number, Op, Rewrites, Uniform, u
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_real
 from shapetape._graph.graph import Node
-from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions
+from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions, replacing
 from shapetape._primitives.arithmetic import add, eq, gt, lt, mul, ne, where
 from shapetape._primitives.layout import broadcast_to, reshape_to, with_size
 from shapetape._primitives.pooling import unpick, winners
@@ -125,6 +125,33 @@ def _scatter_by_masking(node: Node, updates: Node, indices: Node) -> Operand | N
     return _spread(_one_hot(indices, axis, node.params["size"]), updates, axis=axis)
 
 
+def _add_in_place(node: Node, x: Operand, scattered: Node) -> Operand | None:
+    """`x` plus slices scattered into zeros: the zeros are never made."""
+    if type(x) is not Node or not x.shape == scattered.shape == node.shape or x.dtype == BOOL:
+        return None
+    return indexing.add_at(x, *scattered.operands, axis=scattered.params["axis"])
+
+
+def _descend_by_rows(node: Node, weight: Node, rate: Operand, gradient: Node) -> Operand | None:
+    """Plain SGD on an embedding moves only the rows that were read."""
+    chain = [gradient]
+    while chain[-1].primitive is indexing.add_at:
+        chain.append(chain[-1].operands[0])
+    if chain[-1].primitive is not indexing.scatter_add:
+        return None
+    for term in reversed(chain):
+        updates, indices = term.operands[-2:]
+        weight = indexing.add_at(
+            weight, arithmetic.neg(mul(rate, updates)), indices, axis=term.params["axis"]
+        )
+    return weight
+
+
+def _whole_replaced(node: Node, x: Node, part: Node) -> Operand | None:
+    return part if part.shape == x.shape and min(node.params["steps"], default=1) > 0 else None
+
+
+_SCATTERED = Op(indexing.scatter_add, name="scattered")
 # The gradient of an image that was max-pooled.
 _UNPICKED = Op(unpick, "pooled", Op(winners, "image", name="taps"), name="unpicked")
 
@@ -137,6 +164,7 @@ rewritten = Rewrites(
         (Op(arithmetic.cast, "x"), lambda node, x: x if x.dtype == node.dtype else None),
         (Op(layout.reshape, "x"), lambda node, x: x if x.shape == node.shape else None),
         (Op(_REDUCTIONS, "x"), _over_single_elements),
+        (Op(replacing.replace_slice, "x", "part"), _whole_replaced),
         # Into terms that have kernels.
         (Op((*_REDUCTIONS, products.matmul)), _in_a_wider_dtype),
         (Op((reductions.argmax, reductions.argmin), "x"), _position_of_extreme),
@@ -146,6 +174,9 @@ rewritten = Rewrites(
         # Fewer large arrays.
         (Op(add, Op(assemble, name="a"), Op(assemble, name="b")), assembly.side_by_side),
         (Op(layout.permute, Op(assemble, name="x")), assembly.permuted_pieces),
+        (Op(add, "x", _SCATTERED), _add_in_place),
+        (Op(add, _SCATTERED, "x"), _add_in_place),
+        (Op(arithmetic.descend, "weight", "rate", "gradient"), _descend_by_rows),
         (Op(indexing.take_along, "x", "indices"), _take_by_masking),
         (Op(indexing.scatter_along, "updates", "indices"), _scatter_by_masking),
         (Op(reduce_sum, Op(_spread, "mask", "values", name="spread")), _sum_of_spread),

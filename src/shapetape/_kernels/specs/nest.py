@@ -73,11 +73,15 @@ class Total:
 
 @dataclass(frozen=True, slots=True)
 class Scatter:
-    """Add `value` to the element that lies one `jump` past `base`. Positions may collide."""
+    """Add `value` to the element that lies one `jump` past `base`. Positions may collide.
+
+    If it `replaces` that element, the last position wins. Only the CPU has that.
+    """
 
     base: Access
     jump: Jump
     value: Expression
+    replaces: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,16 +60,20 @@ def assign(operation: str, target: Value, source: Value) -> None:
         )
     if source._data.dtype != target._data.dtype:
         source = held_by(operation, target, source)
-    origin = target._origin
-    is_parameter = hasattr(target, "requires_grad")
-    if is_parameter and isinstance(source._data, Box):
+    if hasattr(target, "requires_grad") and isinstance(source._data, Box):
         raise TapeError(f"{operation}: a parameter cannot be edited inside {source._data.level.name}")
     replace(target, source)
+    note_edit(target, source)
+
+
+def note_edit(target: Value, source: Value) -> None:
+    """Give `target` the origin that it has now that it holds elements of `source`."""
+    origin = target._origin
     if origin is OFF_TAPE:
         target._origin = OFF_TAPE.lost  # Its id would send the gradient to what it no longer equals.
     elif origin is not None and origin.priority == SOURCE:
         origin.forget()
-    elif not is_parameter:
+    elif not hasattr(target, "requires_grad"):
         lost = (x.lost_at(users_lines(), EDITED) for x in (source._origin, origin) if x is not None)
         # A constant stays one, as a buffer of positions must when its model is loaded from a file.
         target._origin = next(filter(None, lost), origin)

@@ -18,10 +18,9 @@ from shapetape._primitives.layout import window
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
 from shapetape._shapes.dim import StandIn
-from shapetape._tensor.lost_edits import watch_edit
-from shapetape._tensor.methods.editing import assign, check_editable, held_by
+from shapetape._tensor.methods.editing import assign, check_editable, held_by, note_edit
 from shapetape._tensor.methods.joining import slices_along
-from shapetape._tensor.selection import Selection, items_of, selected
+from shapetape._tensor.selection import Selection, items_of, selected, selection_for_edit
 
 if TYPE_CHECKING:
     from shapetape._tensor.types.base import Tensor
@@ -31,7 +30,7 @@ def _write_in_place(selection: Selection, value: Value) -> bool:
     """Edit the array itself if nobody could tell, so that filling a tensor row by row takes linear time."""
     target = selection.x
     on_host = type(value._data) is type(target._data) is np.ndarray
-    plain = on_host and value._tape is None and value._origin in (None, CONSTANT)
+    plain = on_host and value._tape is None
     if not (plain and trace_context.get() is None and owns_array(target)):
         return False
     if (
@@ -43,12 +42,13 @@ def _write_in_place(selection: Selection, value: Value) -> bool:
     if any(type(chooser._data) is not np.ndarray for chooser in selection.choosers):
         return False
     plan, positions = selection.locate(value)
-    view = target._data[window(plan.starts, plan.sizes, plan.steps)].reshape(plan.view).transpose(plan.order)
+    part = plan.part
+    view = target._data[window(part.starts, part.sizes, part.steps)].reshape(part.view).transpose(part.order)
     if positions is None:
         view[...] = value._data
     elif positions._data.size:
-        picks = np.unravel_index(positions._data, [plan.view[axis] for axis in plan.picked])
-        view[*(slice(None),) * plan.place, *picks] = value._data
+        picks = np.unravel_index(positions._data, part.picked_sizes)
+        view[*(slice(None),) * part.place, *picks] = value._data
     return True
 
 
@@ -62,10 +62,10 @@ class IndexingMethods(Value):
 
     def __setitem__(self, index: Any, value: Tensor | float) -> None:
         check_editable("setitem", self)
-        selection = Selection("setitem", self, items_of(index, self), value)
+        selection = selection_for_edit("setitem", self, items_of(index, self), value)
         source = held_by("setitem", self, selection.value)
         if in_turn((self._id,), _write_in_place, selection, source):
-            watch_edit(self)
+            note_edit(self, source)
         else:
             assign("setitem", self, selection.replaced(source))
 
@@ -82,7 +82,7 @@ class IndexingMethods(Value):
         """
         skipped = 0 if axis is None else consult(rules.axis_index, "with_change", self, axis)
         items = (*(slice(None),) * skipped, *items_of(index, self))
-        selection = Selection("with_change", self, items, value)
+        selection = selection_for_edit("with_change", self, items, value)
         result: Tensor = selection.replaced(held_by("with_change", self, selection.value))
         return result
 

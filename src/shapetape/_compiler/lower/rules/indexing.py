@@ -1,19 +1,24 @@
-"""Checking indices, and reading and adding at them."""
+"""Checking indices, and reading, adding and writing at them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from shapetape._compiler.lower.context import LoweringContext
 from shapetape._compiler.lower.operations import Loop
 from shapetape._compiler.lower.registry import register_lowering
+from shapetape._devices import CPU
 from shapetape._devices.dtypes import BOOL
 from shapetape._graph.graph import Node
+from shapetape._kernels.specs.expression import call, constant, input_
 from shapetape._kernels.specs.index_check import IndexCheck
-from shapetape._kernels.specs.view import View
-from shapetape._primitives import indexing
+from shapetape._kernels.specs.view import Shape, View, coalesced
+from shapetape._primitives import indexing, replacing
 from shapetape._primitives.layout import with_size
+
+# A smaller array is better chosen from element by element, which fuses with its neighbours.
+_WORTH_TWO_KERNELS = 1 << 12
 
 
 @register_lowering(indexing.check_index)
@@ -57,14 +62,73 @@ def _scatter(
 ) -> View | None:
     if node.dtype == BOOL:
         return None
-    whole = context.allocate(node.shape, node.dtype)
-    cleared, jump = context.clear(whole), (whole.strides[axis], size)
+    zeros = context.filled(node.shape, node.dtype, 0)
+    return _added(pair, context, node, zeros, updates, indices, axis)
+
+
+def _added(
+    pair: Pairing, context: LoweringContext, _: Node, x: View, updates: View, indices: View, axis: int
+) -> View:
+    whole, copied = _copy_to_edit(context, x)
     base, indices = pair(whole, indices, axis)
+    jump = whole.strides[axis], whole.shape[axis]
     loop = Loop(context.next_number, context.label, "scatter", base, (updates, indices), jump=jump)
-    context.loop(loop, range(len(base.shape)), cleared)
+    context.loop(loop, range(len(base.shape)), copied)
     return whole
 
 
+def _copy_to_edit(context: LoweringContext, x: View) -> tuple[View, int]:
+    """A copy, and the number of its loop. `edit_in_place` removes it if nothing needs `x` afterwards."""
+    whole = context.allocate(x.shape, x.dtype)
+    context.copy(x, whole)
+    return whole, context.next_number - 1
+
+
+@register_lowering(replacing.replace_slice)
+def _replace_slice(
+    context: LoweringContext, _: Node, x: View, part: View, starts: Shape, steps: Shape
+) -> View | None:
+    if x.size < _WORTH_TWO_KERNELS:
+        return None
+    whole, copied = _copy_to_edit(context, x)
+    context.copy(part, whole.window(starts, part.shape, steps), copied)
+    return whole
+
+
+@register_lowering(replacing.replace_gathered)
+def _replace_gathered(
+    context: LoweringContext, _: Node, x: View, slices: View, indices: View, part: replacing.Part
+) -> View | None:
+    if context.device != CPU:
+        return None  # A GPU's threads keep no order, so the last of equal indices might not win.
+    whole, copied = _copy_to_edit(context, x)
+    view = whole.window(part.starts, part.sizes, part.steps).reshaped(part.view)
+    assert view is not None, "axes of size 1 come and go without a copy"
+    view, end = view.permuted(part.order), part.place + part.picked
+    axes = coalesced(zip(view.shape[part.place : end], view.strides[part.place : end])) or [(1, 0)]
+    if len(axes) > 1:
+        indices, axes = _distances(context, indices, axes), [(whole.size, 1)]
+    ((size, stride),) = axes
+    strides = (*view.strides[: part.place], stride, *view.strides[end:])
+    base, indices = _by_slices(
+        View(view.buffer, part.merged(size), strides, view.offset), indices, part.place
+    )
+    loop = Loop(context.next_number, context.label, "put", base, (slices, indices), jump=(stride, size))
+    context.loop(loop, range(len(base.shape)), copied)
+    return whole
+
+
+def _distances(context: LoweringContext, indices: View, axes: Sequence[tuple[int, int]]) -> View:
+    """How far into memory row-major `indices` lead, along axes of these sizes and strides."""
+    rest, distance = input_(0, indices.dtype), constant(0, indices.dtype)
+    for size, stride in reversed(axes):
+        rest, distance = call("floor_divide", rest, size), distance + call("remainder", rest, size) * stride
+    result = context.allocate(indices.shape, indices.dtype)
+    context.loop(Loop(context.next_number, context.label, "map", result, (indices,), distance))
+    return result
+
+
+register_lowering(indexing.add_at)(functools.partial(_added, _by_slices))
 register_lowering(indexing.gather)(functools.partial(_lookup, _by_slices))
 register_lowering(indexing.take_along)(functools.partial(_lookup, _by_elements))
 register_lowering(indexing.scatter_add)(functools.partial(_scatter, _by_slices))

@@ -89,7 +89,7 @@ class _Task:
                 (partial + position).store(_identity(b, total.combine, partial.dtype, self.lanes))
         everywhere: Known = {}
         self._hoist(everywhere, _Point({}), sweeps_done=0)
-        start, stop = b.share(self.task, schedule.tasks, schedule.units)
+        start, stop = b.share(self.task, schedule.tasks, schedule.units, schedule.units_together)
         for first in b.loop(start, stop, SHORT_SUM) if schedule.carried else [start]:
             self.carried = {
                 (total, position): self._accumulator(total.combine, total.value.dtype, SHORT_SUM)
@@ -108,6 +108,10 @@ class _Task:
     def _units(self, known: Known, start: Register, stop: Register) -> None:
         b, schedule = self.b, self.schedule
         sizes = [self.nest.shape[axis] for axis in schedule.unit_axes]
+        if schedule.piece_for_each_task:
+            for coordinates in b.grid(b.index(0), b.index(math.prod(sizes)), sizes):
+                self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), self.task)
+            return
         for *coordinates, piece in b.grid(start, stop, [*sizes, schedule.pieces]):
             self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), piece)
 
@@ -215,9 +219,10 @@ class _Task:
             self._kept_at(expression, point).store(known[expression].splat(self.lanes))
         for scatter in scatters:
             pointer = self._pointer(scatter.base, point) + self._jump(scatter.jump, known)
-            stride = scatter.base.strides[-1]
-            added = pointer.load(self.lanes, point.mask, stride) + known[scatter.value]
-            pointer.store(added, point.mask, stride)
+            stride, value = scatter.base.strides[-1], known[scatter.value].splat(self.lanes)
+            if not scatter.replaces:
+                value += pointer.load(self.lanes, point.mask, stride)
+            pointer.store(value, point.mask, stride)
 
     def _hoist(self, known: Known, point: _Point, sweeps_done: int) -> None:
         """Compute what the inner loops need and cannot change."""

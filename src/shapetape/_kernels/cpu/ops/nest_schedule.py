@@ -2,7 +2,8 @@
 
 Lanes always run along the last axis. A task takes a run of *units* and sweeps each one:
 
-- a nest without rows: a unit is the last axis, or a piece of it if there are few other positions;
+- a nest without rows: a unit is the last axis, or a piece of it if there are few other positions or if those
+  scatter;
 - rows that span the last axis: a unit is a row;
 - rows that do not: a unit is one vector of rows, side by side.
 """
@@ -137,9 +138,11 @@ class NestSchedule:
         for total in nest.totals:  # Each task has a copy of every total, to fill and to add up.
             limit = smallest(limit, largest(1, math.prod(nest.shape) // (4 * self.total_size(total))))
         cost = instructions * outer * self.lines * self.vectors * ceil_div(self.lanes, target.lanes())
-        self.tasks = 1 if nest.scatters else target.tasks(cost, limit)
-        self.pieces = 1
-        if self.side_by_side:
+        self.tasks = target.tasks(cost, limit)
+        self.pieces, self.units_together, self.piece_for_each_task = 1, 1, False
+        if nest.scatters:
+            self._keep_tasks_apart(target, outer)
+        elif self.side_by_side:
             self.pieces = self.vectors
         elif not nest.row_axes and fixed(self.tasks) != 1:
             self.pieces = lift(_pieces, outer, self.tasks, self.vectors)
@@ -147,6 +150,25 @@ class NestSchedule:
             if self.last and fixed(self.width) is not None and self.pieces == 1:
                 self.pieces = 1
         self.units = outer * self.pieces
+
+    def _is_apart(self, axis: int) -> bool:
+        """Whether positions that differ along this axis never scatter to one element."""
+        indexed = (self.analysis.axes[x.jump.index] for x in self.nest.scatters)
+        return all(x.base.strides[axis] and axis not in axes for x, axes in zip(self.nest.scatters, indexed))
+
+    def _keep_tasks_apart(self, target: Target, outer: int) -> None:
+        """Share out the first axis or else the last, so that each element gets its terms in one order."""
+        if self.last and self._is_apart(0):
+            self.tasks = smallest(self.tasks, self.nest.shape[0])
+            self.units_together = outer // self.nest.shape[0]
+        elif self._is_apart(self.last) and target.threads > 1:
+            # Each task reads every index, so more tasks than threads would only add work.
+            self.tasks = self.pieces = smallest(
+                self.tasks, target.threads, largest(1, self.width // self.lanes)
+            )
+            self.piece_for_each_task = True
+        else:
+            self.tasks = 1
 
     def _once_per_row(self, store: Store) -> bool:
         rows = self.nest.row_axes
