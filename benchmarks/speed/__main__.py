@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.speed import inference, lengths, load, memory, startup, training
 from benchmarks.speed.chart import chart
 from benchmarks.speed.contenders import ROOT
+from benchmarks.speed.models import MODELS
 from benchmarks.speed.race import Settings
 from benchmarks.speed.workloads import ODD, ROUND
 
@@ -30,9 +31,14 @@ def _odd_sizes(settings: Settings) -> str:
     return training.report([training.measure(name, settings) for name in ODD], settings.device)
 
 
+def _models(settings: Settings) -> str:
+    return training.report_models([training.measure(name, settings) for name in MODELS])
+
+
 SECTIONS: dict[str, tuple[str, Callable[[Settings], str]]] = {
     "training": ("Training steps", _round_sizes),
     "odd": ("Odd sizes", _odd_sizes),
+    "models": ("Other kinds of model", _models),
     "lengths": ("Changing lengths", lengths.report),
     "startup": ("Starting up", startup.report),
     "memory": ("Peak memory", memory.report_peaks),

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.speed.models import MODELS
+
 ROOT = Path(__file__).parents[2]
 
 # By default glibc hands large freed blocks back to the system, and the next step pays to fault them in.
@@ -67,7 +69,7 @@ class Process:
 
     def prepare(self, workload: str, batch: int | None, device: str) -> None:
         """Get ready for the first step of `workload`, at its usual batch size unless another is given."""
-        self.ask("load", self.contender.framework)
+        self.ask("load", self.contender.framework + ("_models" if workload in MODELS else ""))
         self.ask("prepare", workload, batch, self.contender.mode, device)
 
 

@@ -6,6 +6,7 @@ import argparse
 
 from benchmarks.speed import markdown
 from benchmarks.speed.contenders import CONTENDERS
+from benchmarks.speed.models import MODELS
 from benchmarks.speed.race import Entry, Settings, check_losses, lined_up, timed
 from benchmarks.speed.workloads import WORKLOADS
 
@@ -13,7 +14,7 @@ from benchmarks.speed.workloads import WORKLOADS
 def main() -> None:
     """Print each contender's time per step."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.one", description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=WORKLOADS | MODELS)
     parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
     parser.add_argument("--batch", type=int, help="another batch size")
     parser.add_argument("--device", default="cpu")

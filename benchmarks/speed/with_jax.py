@@ -112,7 +112,7 @@ def _relaid(workload: Workload, name: str, weight: np.ndarray) -> np.ndarray:
 def stepping(
     update: Callable[..., tuple[Any, Array]], state: Any, batches: list[list[np.ndarray]], device: str
 ) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    """What does a step of `update(state, *batch)`, which gives a state and a loss; and what reads the state."""
+    """A step of `update(state, *batch)`, which gives a state and a loss; and a reader of that state."""
     configure: Callable[[str, bool], None] = jax.config.update
     configure("jax_cpu_enable_async_dispatch", False)
     placed = functools.partial(jax.device_put, device=jax.devices(device)[0])

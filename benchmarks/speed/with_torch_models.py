@@ -209,6 +209,8 @@ def _training(workload: models.Model, p: Tensors, mode: str) -> Callable[..., An
 
 def prepare(workload: models.Model, mode: str, device: str) -> Step:
     """The step of `workload`, not yet run."""
+    if mode == "whole":
+        raise ValueError("these models have no form that compiles as one graph; use torch-compile")
     torch.set_flush_denormal(True)
     torch.backends.cudnn.allow_tf32 = False
     rng, as_images = np.random.default_rng(0), mode != "default" and isinstance(workload, models.WaveNet)
