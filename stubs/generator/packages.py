@@ -15,8 +15,27 @@ from .overloads import Deriver
 from .spelling import PRELUDE, definitions, docstring
 from .transforms import TRANSFORMS, transformed_classes
 
-_RANK_CLASSES = "Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND"
-_OPENING = "from shapetape._tensor.types.ranks import UnrankedTensor, _Loose"
+_RANK_CLASSES = "Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D"
+_OPENING = "from shapetape._tensor.types.ranks import UnrankedTensor, _HighRank, _Loose"
+
+# A `Tensor2D` must pass for a `TensorND[tuple[*Lead, D]]`, and the reverse, which no valid type allows.
+# Plain mypy takes a protocol that derives from `Any`. The others recover from an invalid alias as `Any`.
+_ANY_RANK = """\
+    from typing import runtime_checkable
+    from typing_extensions import TypeAliasType
+    from shapetape._typing.flag import MYPY
+    _Shape = TypeVar("_Shape", bound=tuple[Any, ...], default=tuple[Any, ...], covariant=True)
+    _AnyTape = TypeVar("_AnyTape", bound=_Tape, default=_Tape, covariant=True)
+    _AnyKind = TypeVar("_AnyKind", bound=_Kind, default=_Kind, covariant=True)
+    @runtime_checkable
+    class _AnyRank(_HighRank[Any, Any, Any], Any, Protocol[_Shape, _AnyTape, _AnyKind]):
+        @property
+        def shape(self) -> _Shape: ...
+    if not MYPY:
+        TensorND: TypeAlias = TypeAliasType("TensorND", Any, type_params=(_Shape, _U, _J))
+    else:
+        TensorND = _AnyRank
+""".splitlines()
 
 
 def root_stub() -> list[str]:
@@ -56,7 +75,7 @@ def _exports(namespace: str, exports: dict[str, ModuleType]) -> list[str]:
             common.append(f"from . import {name} as {name}")
             continue
         source = _source(name, value, package)
-        if overloads := _overloads(namespace, name, value, source):
+        if overloads := _ANY_RANK if name == "TensorND" else _overloads(namespace, name, value, source):
             plain += overloads
             real.append(f"    from {source} import {name} as {name}")
         else:

@@ -71,6 +71,8 @@ def ranks_stub() -> list[str]:
         *_iteration("UnrankedTensor"),
         *_untyped_operations(),
         "",
+        "_HighRank = TensorND  # Without the plugin, the public name stands for a tensor of any rank.",
+        "",
         "@type_check_only",
         f"class UnrankedTensor({every}):",
         '    """What overloads give when they cannot tell. With `Any`, `2 * x` would be a number."""',

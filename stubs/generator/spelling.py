@@ -52,7 +52,7 @@ def tensor_text(shape: Shape | None, tape: str = "Any", kind: str = "Any") -> st
     if shape is None:
         return "UnrankedTensor"
     if len(shape) > HIGHEST_RANK:
-        return f"TensorND[Any, {tape}, {kind}]"
+        return f"_HighRank[Any, {tape}, {kind}]"
     return f"Tensor{len(shape)}D[{', '.join([*map(size_text, shape), tape, kind])}]"
 
 

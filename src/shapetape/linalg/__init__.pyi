@@ -28,8 +28,8 @@ _Size8 = TypeVar("_Size8", bound=Literal[0] | int, default=Any)
 _Size9 = TypeVar("_Size9", bound=Literal[0] | int, default=Any)
 _Size10 = TypeVar("_Size10", bound=Literal[0] | int, default=Any)
 _Size11 = TypeVar("_Size11", bound=Literal[0] | int, default=Any)
-from shapetape._tensor.types.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND
-from shapetape._tensor.types.ranks import UnrankedTensor, _Loose
+from shapetape._tensor.types.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D
+from shapetape._tensor.types.ranks import UnrankedTensor, _HighRank, _Loose
 from shapetape.linalg import _results
 __all__ = ['LinAlgError', 'cholesky', 'det', 'eigh', 'lstsq', 'matrix_exp', 'qr', 'slogdet', 'solve_triangular', 'svd']
 from numpy.linalg import LinAlgError as LinAlgError

@@ -28,8 +28,8 @@ _Size8 = TypeVar("_Size8", bound=Literal[0] | int, default=Any)
 _Size9 = TypeVar("_Size9", bound=Literal[0] | int, default=Any)
 _Size10 = TypeVar("_Size10", bound=Literal[0] | int, default=Any)
 _Size11 = TypeVar("_Size11", bound=Literal[0] | int, default=Any)
-from shapetape._tensor.types.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D, TensorND
-from shapetape._tensor.types.ranks import UnrankedTensor, _Loose
+from shapetape._tensor.types.ranks import Tensor0D, Tensor1D, Tensor2D, Tensor3D, Tensor4D
+from shapetape._tensor.types.ranks import UnrankedTensor, _HighRank, _Loose
 _L0 = TypeVar("_L0", bound=Literal[0] | int, default=Any)
 _L1 = TypeVar("_L1", bound=Literal[0] | int, default=Any)
 _L2 = TypeVar("_L2", bound=Literal[0] | int, default=Any)
@@ -251,7 +251,7 @@ if not SHAPETAPE_PLUGIN:
         @overload
         def forward(self, indices: Tensor3D[_Size0, _Size1, _Size2, _U, _J]) -> Tensor4D[_Size0, _Size1, _Size2, _L1, _U, _Real]: ...
         @overload
-        def forward(self, indices: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]) -> TensorND[Any, _U, _Real]: ...
+        def forward(self, indices: Tensor4D[_Size0, _Size1, _Size2, _Size3, _U, _J]) -> _HighRank[Any, _U, _Real]: ...
     from shapetape.nn._activations import Flatten as _Flatten
     class Flatten(_Flatten[_Settings]):
         """`x.flatten(start_axis, end_axis)`, by default of all but the batch axis."""

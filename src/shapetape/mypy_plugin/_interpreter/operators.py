@@ -196,7 +196,8 @@ def _equality(m: Machine, a: Value, b: Value) -> Value:
         sizes = size_of(m, a), size_of(m, b)
         are_ints = all(isinstance(size, int) for size in sizes)
         if number_kind(a) == number_kind(b) == "integer" or are_ints:
-            answer = sizes[0] == sizes[1] if are_ints else equal(*sizes)
+            # One is added, since `equal` leaves out the values at which both sizes are 0.
+            answer = sizes[0] == sizes[1] if are_ints else equal(sizes[0] + 1, sizes[1] + 1)
             if answer is not None:
                 return answer
         pairs = [(a, b)]

@@ -76,7 +76,7 @@ class Tensor(NamedTuple):
     shape: Shape
     kind: str | None
     library: Library = "shapetape"
-    padded: bool = False  # Whether it comes straight from `pad` or `concat`.
+    padded: bool = False  # Whether it comes from `pad` or `concat`, by no more than reshaping and slicing.
 
 
 class Sizes(NamedTuple):

@@ -33,8 +33,10 @@ from shapetape.mypy_plugin._interpreter.values import (
     Object,
     Slots,
     Tensor,
+    Unknown,
     Value,
     is_tuple,
+    number_kind,
 )
 
 _SETTINGS = ("settings",)  # The arguments of a layer's constructor.
@@ -129,12 +131,12 @@ def _initialise(m: Machine, name: str, layer: Object, arguments: Arguments) -> N
         return
     signature = m.library.function(name)
     settings = bind(m, signature, arguments) if signature and signature.row else None
-    if signature and settings is not None:
+    if signature and signature.row and settings is not None:
         try:
             _forward_rule(m, signature, settings)
         except ShapeError as error:
-            if all(isinstance(value, int | float | str) or is_tuple(value) for value in settings.values()):
-                fail(m, str(error))
+            if not any(map(_may_be_anything, settings.values())):
+                fail(m, str(error) if ": " in str(error) else f"{signature.row.op}: {error}")
             return
         except Undecided:
             pass
@@ -145,6 +147,11 @@ def _initialise(m: Machine, name: str, layer: Object, arguments: Arguments) -> N
             ]
             span, is_known = span_of(m.frame.node), "?" not in format_shape(sizes)
             m.findings.layers[span] = is_known and m.findings.layers.get(span, True)
+
+
+def _may_be_anything(setting: Value) -> bool:
+    """Whether a setting is unknown, or is a `None` that may only hold the place of a size."""
+    return setting is None or (isinstance(setting, Unknown | Either | External) and not number_kind(setting))
 
 
 def _forward_rule(m: Machine, signature: Signature, settings: dict[Parameter, Value]) -> tuple[Any, bool]:

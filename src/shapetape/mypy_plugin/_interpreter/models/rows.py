@@ -16,7 +16,7 @@ from shapetape._shapes.stars import Trial, folded, spread_in, star_position, try
 from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import call, is_several, parameter_names
 from shapetape._shapes.table.rows import Operand, Row, Rule
-from shapetape.mypy_plugin._interpreter import sequences
+from shapetape.mypy_plugin._interpreter import objects, sequences
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.findings import fail, note_success
 from shapetape.mypy_plugin._interpreter.library import Parameter, Signature
@@ -32,12 +32,15 @@ from shapetape.mypy_plugin._interpreter.sizes import (
     value_of,
 )
 from shapetape.mypy_plugin._interpreter.values import (
+    ITEMS,
+    MISSING,
     Arguments,
     Either,
     External,
     Library,
     List,
     Many,
+    Object,
     Sizes,
     Tensor,
     Unknown,
@@ -144,6 +147,8 @@ class Reader:
             if not isinstance(size, int):
                 raise Undecided
             return size
+        if isinstance(value, Object) and _is_record(value) and "integer" in takes:
+            raise ShapeError(f"{name} must be an integer, not a {value.order[0].name}")
         if "tensor" in takes or (name == "index" and not sequences.is_plain(value)):
             raise Undecided
         self.is_doubtful |= kind is None
@@ -156,7 +161,8 @@ class Reader:
             if (
                 tensor.kind == "real"
                 and tensor.library == "shapetape"
-                and parameter.takes <= {"integer", "sequence"}
+                and parameter.takes - {"none"} <= {"integer", "real", "sequence"}
+                and shape
             ):
                 raise ShapeError(f"{parameter.name} must be an integer, not a tensor")
             if shape or "axis" in parameter.name:
@@ -230,6 +236,12 @@ def apply_row(
     if isinstance(result, tuple | ManyShapes) and not {"tensor", "self", "any"} & returns:
         return m.unknown()
     return _value(m, result, _kinds(row, reader, bound), _library(row, reader, bound))
+
+
+def _is_record(value: Object) -> bool:
+    """Whether this is a dataclass's instance that cannot pass for a number or a tuple."""
+    is_dataclass = getattr(value.order[0], "fields", None) is not None
+    return is_dataclass and ITEMS not in value.slots and objects.own_member(value, "__index__") is MISSING
 
 
 def _is_ours(value: Value) -> bool:

@@ -166,9 +166,13 @@ def shared_method(m: Machine, tensor: Tensor, name: str, arguments: Arguments) -
         elif name == "__getitem__" and _mixes_indices(next(iter(bound.values()))):
             return m.unknown()
     result = apply_row(m, row, rule, {SELF: tensor, **bound}, signature.returns)
-    if name == "reshape" and isinstance(result, Tensor):
-        return _reshaped(m, tensor, result, next(iter(bound.values())))
-    return result._replace(padded=True) if name == "pad" and isinstance(result, Tensor) else result
+    if not isinstance(result, Tensor):
+        return result
+    if name == "reshape":
+        result = _reshaped(m, tensor, result, next(iter(bound.values())))
+    return result._replace(
+        padded=name == "pad" or (tensor.padded and name in ("reshape", "__getitem__", "flatten"))
+    )
 
 
 def function(m: Machine, callee: External | Applied, arguments: Arguments) -> Value:
