@@ -3,6 +3,7 @@
 Run `python -m benchmarks.type_checking`. It takes about a minute.
 """
 
+import os
 import resource
 import shutil
 import statistics
@@ -22,11 +23,16 @@ _PLAIN = "[mypy]\nstrict = True\nallow_redefinition = True\n"
 _SETTINGS = {"without": _PLAIN, "with": _PLAIN + "plugins = shapetape.mypy_plugin\n"}
 _QUIET_LIBRARY = "[mypy-shapetape.*]\nfollow_imports = silent\nfollow_imports_for_stubs = True\n"
 
+# An installed package has its bytecode, and is not compiled again for each run.
+_AS_INSTALLED = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
 
 def run(folder: Path, *command: str) -> tuple[float, float]:
     """The elapsed and the processor seconds of a command that must find no error."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run([sys.executable, "-m", *command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-m", *command], cwd=folder, env=_AS_INSTALLED, check=True, stdout=subprocess.DEVNULL
+    )
     elapsed, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     return elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 

@@ -5,7 +5,6 @@ A result is always canonical, and a plain `int` if it is constant. Asking one fo
 `size < 3`, `range(size)`) raises `Undecided`, which the plugin turns into an unknown result.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -36,6 +35,9 @@ class Symbol:
     origin: object = field(default=None, compare=False)
     loose: bool = field(default=False, compare=False)
     starred: bool = field(default=False, compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ class Polynomial(Symbolic):
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(terms if len(terms) == 1 else sorted(terms.items(), key=_spelling_order))
 
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Every atom, those inside others too."""
+        return tuple(_walk(self))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
@@ -157,6 +164,8 @@ class Polynomial(Symbolic):
         return _floor_divide(other, self)
 
     def __repr__(self) -> str:
+        if atom := as_atom(self):
+            return atom.label
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: term[1] < 0):
             alone = len(monomial) == 1 and abs(coefficient) == 1 and (coefficient > 0 or bool(text))
@@ -197,6 +206,10 @@ def as_atom(size: Extent) -> Atom | None:
 
 def atoms_in(size: Extent) -> Iterator[Atom]:
     """Every atom of `size`, those inside quotients too."""
+    return iter(size.atoms if isinstance(size, Polynomial) else ())
+
+
+def _walk(size: Extent) -> Iterator[Atom]:
     if isinstance(size, Polynomial):
         for monomial in size.terms:
             for atom in monomial:
@@ -216,7 +229,7 @@ def symbols_in(*sizes: Extent) -> list[Symbol]:
 
 def bounded(size: Extent) -> Extent:
     """`size`, or `UNKNOWN` if it has grown too long to be worth following."""
-    return UNKNOWN if any(itertools.islice(atoms_in(size), _MOST_ATOMS, None)) else size
+    return UNKNOWN if isinstance(size, Polynomial) and len(size.atoms) > _MOST_ATOMS else size
 
 
 def undivided(size: Extent) -> Extent:
@@ -231,8 +244,12 @@ def undivided(size: Extent) -> Extent:
 
 def substitute(size: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     """`size` with some of its symbols replaced."""
-    if not isinstance(size, Polynomial):
+    if not isinstance(size, Polynomial) or not any(
+        atom in values for atom in size.atoms if isinstance(atom, Symbol)
+    ):
         return size
+    if isinstance(only := as_atom(size), Symbol) and not isinstance(values[only], int):
+        return values[only]
 
     def value(atom: Atom) -> Extent:
         if isinstance(atom, Symbol):

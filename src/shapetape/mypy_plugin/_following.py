@@ -22,21 +22,26 @@ from mypy.nodes import (
     FuncDef,
     ImportAll,
     ImportFrom,
+    IndexExpr,
     MypyFile,
     NameExpr,
+    OpExpr,
     Var,
 )
 from mypy.semanal import SemanticAnalyzer
-from mypy.types import CallableType, NoneType
+from mypy.types import CallableType, NoneType, Type
 from mypy.util import correct_relative_import
 
 from shapetape.mypy_plugin._edits import report_lost_edits
 from shapetape.mypy_plugin._site import SHAPE
+from shapetape.mypy_plugin._tensors import TENSOR, UNRANKED, class_name, is_any
+from shapetape.mypy_plugin._walking import parts
 
 HIDDEN = "__shapetape__"
 # For an editor in a hurry: by module, the lines of functions that are followed only where they are called.
 SKIPPED: ContextVar[Mapping[str, Collection[int]]] = ContextVar("skipped")
 _OURS = "shapetape"  # Begins the parameter's name in a module that imports us.
+_SHAPELESS = (TENSOR, UNRANKED)
 
 # The errors of mypy's own after which a line's values are not to be trusted.
 _OF_TYPES = {
@@ -113,6 +118,7 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
         Findings(source, _flagged(checker), ignored, checker.options.export_types),
         Library(module),
         read,
+        _vague(checker),
         SKIPPED.get({}).get(tree.fullname, ()),
     )
     amend_reports(checker, outcome)
@@ -161,3 +167,16 @@ def _flagged(checker: TypeChecker) -> set[int]:
     found = {line for line, codes in silenced.items() if _OF_TYPES.intersection(codes)}
     reported = errors.error_info_map.get(path, ())
     return found | {e.line for e in reported if e.severity == "error" and e.code and e.code.code in _OF_TYPES}
+
+
+def _vague(checker: TypeChecker) -> set[int]:
+    """The lines on which a type leaves a size or a whole value unknown."""
+    verdicts: dict[Type, bool] = {}
+    lines = set()
+    for node, typ in checker._type_maps[0].items():
+        if isinstance(node, CallExpr | OpExpr | IndexExpr) and node.line not in lines:
+            if typ not in verdicts:
+                verdicts[typ] = any(is_any(part) or class_name(part) in _SHAPELESS for part in parts(typ))
+            if verdicts[typ]:
+                lines.add(node.line)
+    return lines

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from types import CodeType
 from typing import Any
 
 from shapetape._shapes.algebra import UNKNOWN, Symbolic
@@ -14,14 +13,11 @@ from shapetape._shapes.sizes import Many
 from shapetape._shapes.table.rows import Rule
 
 _MAX_COMBINATIONS = 256
-_names: dict[CodeType, tuple[str, ...]] = {}
 
 
 def parameter_names(rule: Rule) -> tuple[str, ...]:
     """The arguments that a rule takes from its operation."""
-    if rule.__code__ not in _names:
-        _names[rule.__code__] = tuple(inspect.signature(rule).parameters)
-    return tuple(name for name in _names[rule.__code__] if name != "op")
+    return tuple(name for name in _names_in(rule) if name != "op")
 
 
 def defaults_of(rule: Rule) -> dict[str, Any]:
@@ -32,9 +28,8 @@ def defaults_of(rule: Rule) -> dict[str, Any]:
 
 def call(rule: Rule, op: str, arguments: Mapping[str, Any]) -> Any:
     """The rule's result for one value of each argument."""
-    parameter_names(rule)
     try:
-        return rule(**arguments, **({"op": op} if "op" in _names[rule.__code__] else {}))
+        return rule(**arguments, **({"op": op} if "op" in _names_in(rule) else {}))
     except ShapeError:
         raise
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
@@ -76,6 +71,11 @@ def common(a: Any, b: Any) -> Any:
 def is_several(result: Any) -> bool:
     """Whether a result is a tuple of results, and no shape."""
     return isinstance(result, tuple) and any(isinstance(item, tuple) for item in result)
+
+
+def _names_in(rule: Rule) -> tuple[str, ...]:
+    code = rule.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def _shapes_in(result: Any) -> tuple[Any, ...]:

@@ -51,9 +51,16 @@ class Outcome(NamedTuple):
 
 
 def check(
-    findings: Findings, library: Library, read: Callable[[str], Source | None], skipped: Collection[int] = ()
+    findings: Findings,
+    library: Library,
+    read: Callable[[str], Source | None],
+    vague: Collection[int],
+    skipped: Collection[int] = (),
 ) -> Outcome:
-    """Run a module from all its roots, but for the functions that start on `skipped` lines."""
+    """Run a module from all its roots, but for the functions that start on `skipped` lines.
+
+    `vague` are the lines on which the types leave something unknown.
+    """
     m = Machine(library, read, findings)
     scope = imports.new_module(m, findings.source, "__main__")
     m.frames.append(Frame(scope, m.mark()))
@@ -61,8 +68,11 @@ def check(
     as_script, script_shapes = findings.take()
     functions = [function for function in m.defined if function.scope.source is findings.source]
     m.frame.node, m.frame.guards, m.provisional, m.limit = None, 0, 0, m.steps + _SCRIPT_STEPS
-    _unsettle(m, scope)
-    roots = list(_roots(m, [function for function in functions if function.node.lineno not in skipped]))
+    roots = list(
+        _roots(m, [function for function in functions if function.node.lineno not in skipped], vague)
+    )
+    if roots:
+        _unsettle(m, scope)
     for root in roots:
         _attempt(m, partial(root, _Inputs(m, use_defaults=False)))
     for_every_value, root_shapes = findings.take()
@@ -251,12 +261,26 @@ def _is_integer(bound: Value) -> bool:
     return isinstance(bound, External) and bound.name == "builtins.int"
 
 
-def _roots(m: Machine, functions: Sequence[Function]) -> Iterator[Callable[[_Inputs], None]]:
+def _roots(
+    m: Machine, functions: Sequence[Function], vague: Collection[int]
+) -> Iterator[Callable[[_Inputs], None]]:
+    def is_open(function: Function) -> bool:
+        """Whether there is more to find than the types have, which hold for every size already."""
+        node = function.node
+        is_typed = getattr(node, "returns", None) and not function.defaults
+        return not is_typed or any(line in vague for line in range(node.lineno, (node.end_lineno or 0) + 1))
+
     for function in functions:
         # One without parameters has shown all that it can, if the script has called it.
-        if function.owner is None and (calls.parameters_of(function.node) or function.node not in m.entered):
+        if (
+            function.owner is None
+            and is_open(function)
+            and (calls.parameters_of(function.node) or function.node not in m.entered)
+        ):
             yield partial(_function, function)
-    for cls in dict.fromkeys(function.owner for function in functions if function.owner):
+    for cls in dict.fromkeys(
+        function.owner for function in functions if function.owner and is_open(function)
+    ):
         yield partial(_class, cls, [function for function in functions if function.owner is cls])
 
 

@@ -95,7 +95,9 @@ def resolved(m: Machine, size: Extent) -> Extent:
     if not isinstance(size, Polynomial):
         return size
     values = {}
-    for symbol in symbols_in(size):
+    for symbol in size.atoms:
+        if not isinstance(symbol, Symbol):
+            continue
         if symbol.origin in m.forgotten:
             return UNKNOWN
         if symbol in m.facts:

@@ -22,7 +22,7 @@ from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.machine import Dead, Machine
 from shapetape.mypy_plugin._interpreter.sizes import give_name
 from shapetape.mypy_plugin._interpreter.source import changes_in
-from shapetape.mypy_plugin._interpreter.values import MISSING, Scope, Value
+from shapetape.mypy_plugin._interpreter.values import MISSING, Scope, Tensor, Value
 
 # What a handler for one of these cannot catch is an error of shape.
 _UNRELATED = {"KeyboardInterrupt", "OSError", "FileNotFoundError", "ImportError", "StopIteration", "KeyError"}
@@ -49,6 +49,8 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         set_variable(m, target.id, value)
     elif isinstance(target, ast.Attribute):
         give_name(value, target.attr)
+        if target.attr == "shape" and isinstance(expressions.evaluate(m, target.value), Tensor):  # Of NumPy.
+            assign(m, target.value, m.unknown())
         objects.set_attribute(m, expressions.evaluate(m, target.value), target.attr, value)
     elif isinstance(target, ast.Subscript):
         container, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)

@@ -6,7 +6,7 @@ of the tensor, given as the second.
 
 import math
 
-from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, as_atom, exact_quotient, undivided
+from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, as_atom, exact_quotient, symbols_in, undivided
 from shapetape._shapes.sizes import Shape
 from shapetape._shapes.stars import star_position
 from shapetape.mypy_plugin._interpreter.values import Axis
@@ -24,7 +24,14 @@ def moved_axis(old: Shape, new: Shape, is_spelled_out: bool, is_general: bool) -
         if len(places[0]) == len(places[1]) == 1:
             (j,) = places[1]
             ratios = _ratio(old[:i], new[:j]), _ratio(old[i + 1 :], new[j + 1 :])
-            if "same" not in ratios and "other" in ratios and (is_general or not isinstance(size, int)):
+            # A size that the program has not even named may always be 1. And to read a matrix with rows of
+            # another length is a known trick, which is taken for a slip only if the sizes have names.
+            is_telling = (
+                is_general and len(old) != len(new)
+                if isinstance(size, int)
+                else _are_named(old[: i + 1], new[: j + 1])
+            )
+            if is_telling and "same" not in ratios and "other" in ratios:
                 return i
     if is_spelled_out or not all(isinstance(size, int) for size in (*old, *new)):
         return None
@@ -36,6 +43,12 @@ def _is_same(a: Extent, b: Extent) -> bool:
         return isinstance(a, Axis) and a is b
     atom = as_atom(a)
     return isinstance(atom, Symbol) and not atom.starred and bool(a == b)
+
+
+def _are_named(a: Shape, b: Shape) -> bool:
+    """Whether the program has a name for the last size of both runs, and for each size that only one has."""
+    differing = {*symbols_in(*a)} ^ {*symbols_in(*b)}
+    return all(symbol.label != "?" for symbol in (*differing, *symbols_in(a[-1])))
 
 
 def _ratio(a: Shape, b: Shape) -> str | None:

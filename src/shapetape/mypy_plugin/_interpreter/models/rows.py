@@ -158,13 +158,12 @@ class Reader:
     def _tensor(self, parameter: Parameter, tensor: Tensor) -> Any:
         shape = resolved_shape(self.m, tensor.shape)
         if "tensor" not in parameter.takes and parameter.name not in ("index", "indices"):
-            if (
-                tensor.kind == "real"
-                and tensor.library == "shapetape"
-                and parameter.takes - {"none"} <= {"integer", "real", "sequence"}
-                and shape
-            ):
-                raise ShapeError(f"{parameter.name} must be an integer, not a tensor")
+            has_many = any(isinstance(size, int) and size > 1 for size in shape)
+            may_be_sizes = "any" in parameter.takes or (
+                "sequence" in parameter.takes and tensor.kind != "real"
+            )
+            if has_many and tensor.library == "shapetape" and not may_be_sizes:
+                raise ShapeError(f"{parameter.name} must be a number, not a tensor")
             if shape or "axis" in parameter.name:
                 raise Undecided
             return UNKNOWN
