@@ -1,15 +1,19 @@
 """Symbolic sizes agree with the integers that they stand for."""
 
+import itertools
 import operator
 import random
 
 import pytest
 
+from shapetape._shapes import rules
 from shapetape._shapes.algebra import UNKNOWN, Symbol, from_atom, substitute
 from shapetape._shapes.binding import Demand, check, solve
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sampling import restores
 from shapetape._shapes.sizes import divides, equal, less
+from shapetape._shapes.stars import ANY_AXES, folded, spread_out, try_ranks
+from shapetape._shapes.wording import format_shape
 
 SYMBOLS = [Symbol(name, name) for name in "ABC"]
 A, B, C = map(from_atom, SYMBOLS)
@@ -95,3 +99,34 @@ def test_arguments_that_fit_no_sizes_are_refused(demands, message):
     with pytest.raises(ShapeError) as caught:
         check("f", demands[0], solve(SYMBOLS, demands))
     assert str(caught.value) == message
+
+
+W, V = (from_atom(Symbol(name, name, loose=True)) for name in "wv")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_plain_ints_are_said_to_differ_only_if_no_values_make_them_equal(seed):
+    rng, refuted = random.Random(seed), 0
+    for _ in range(300):
+        f, g = expression(rng, 3), expression(rng, 3)
+        if equal(f((W, V, W)), g((W, V, W))) is False:
+            refuted += 1
+            for w, v in itertools.product(range(1, 25), repeat=2):
+                assert f((w, v, w)) != g((w, v, w)) or f((w, v, w)) <= 0, (f((W, V, W)), g((W, V, W)), w, v)
+    assert refuted > 30
+
+
+def test_a_rule_on_a_star_gives_what_all_ranks_have_in_common():
+    lead = from_atom(Symbol("*Lead", "*Lead", starred=True))
+
+    def result(rule, shape):
+        return format_shape(folded(try_ranks([shape], lambda axes: rule(spread_out(shape, axes)))))
+
+    assert result(lambda x: rules.linear(x, (6, 4)), (lead, 4)) == "(*Lead, 6)"
+    assert result(lambda x: rules.reduce("sum", x, 0), (lead, A, 4)) == "(..., 4)"
+    assert (
+        result(lambda x: rules.broadcast("add", x, (5, 6, 7, 4)), (from_atom(ANY_AXES), 4))
+        == "(..., 5, 6, 7, 4)"
+    )
+    with pytest.raises(ShapeError, match=r"input \(\*Lead, 5\)"):
+        result(lambda x: rules.linear(x, (6, 4)), (lead, 5))

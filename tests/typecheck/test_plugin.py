@@ -33,6 +33,37 @@ def inner() -> None:
 """
 
 
+CONFIG = "WIDTH = {width}\n"
+MODEL = """\
+from shapetape import nn
+import config
+class Net(nn.Module):
+    def __init__(self):  # type: ignore[no-untyped-def]
+        self.layer = nn.Linear(config.WIDTH, 2)
+    def forward(self, x):  # type: ignore[no-untyped-def]
+        return self.layer(x)
+"""
+TRAIN = """\
+# mypy: allow-untyped-calls
+import shapetape as st
+from model import Net
+def main() -> None:
+    Net()(st.ones(5, 4))
+    Net()(st.ones(5, 7))  # type: ignore[shape]
+"""
+ACROSS_FILES = {
+    ("train", 5): [
+        "error: linear: input features differ (4 vs 3): input (5, 4), weight (2, 3) (at model.py:7)  [shape]"
+    ]
+}
+
+
+def write_project(folder, width):
+    for name, text in {"config": CONFIG.format(width=width), "model": MODEL, "train": TRAIN}.items():
+        if name == "config" or not (folder / f"{name}.py").exists():
+            (folder / f"{name}.py").write_text(text)
+
+
 def revealed(output):
     return [
         text.removeprefix("note: Revealed shape is ") for texts in reports(output).values() for text in texts
@@ -56,18 +87,41 @@ def test_types_come_back_from_the_cache_and_follow_an_edit(warm):
     assert revealed(run("mypy", "user.py", cwd=warm)) == ["(30,)", "(20,)", "(10,)"]
 
 
+def test_a_changed_constant_reaches_a_module_that_imports_it_only_through_another(warm):
+    write_project(warm, width=4)
+    assert reports(run("mypy", "train.py", cwd=warm)) == {}
+    write_project(warm, width="1 + 2")
+    assert reports(run("mypy", "train.py", cwd=warm)) == ACROSS_FILES
+
+
+def test_long_chains_and_nested_divisions_are_checked_to_their_end(warm):
+    (warm / "long.py").write_text(
+        "import shapetape as st\nfrom shapetape import nn\nclass B(st.Dim): ...\n"
+        + " >> ".join(["nn.Linear(4, 4)"] * 200)
+        + " >> nn.Linear(5, 4)\ndef grow(x: st.Tensor1D[B]) -> None:\n"
+        + "    x = st.concat([x, x[::2]])\n" * 40
+        + "    x.sum(axis=1)\n"
+    )
+    said = reports(run("mypy", "long.py", cwd=warm))
+    assert sorted(said) == [("long", 4), ("long", 46)]
+    assert "layer 200 (Linear)" in said["long", 4][0]
+
+
 def test_the_daemon_follows_an_edit(tmp_path):
     configure(tmp_path)
     (tmp_path / "layers.py").write_text(LAYERS.format(factor=2))
     (tmp_path / "user.py").write_text(USER)
+    write_project(tmp_path, width=4)
     try:
-        first = run("mypy.dmypy", "run", "--timeout", "120", "--", "user.py", cwd=tmp_path)
+        first = run("mypy.dmypy", "run", "--timeout", "120", "--", "user.py", "train.py", cwd=tmp_path)
+        write_project(tmp_path, width="1 + 2")
         (tmp_path / "layers.py").write_text(LAYERS.format(factor=10))
-        second = run("mypy.dmypy", "check", "user.py", cwd=tmp_path)
+        second = run("mypy.dmypy", "check", "user.py", "train.py", cwd=tmp_path)
     finally:
         run("mypy.dmypy", "kill", cwd=tmp_path)
     assert revealed(first) == ["(6,)", "(4,)", "(2,)"]
-    assert revealed(second) == ["(30,)", "(20,)", "(10,)"]
+    assert {place: said for place, said in reports(second).items() if place[0] == "train"} == ACROSS_FILES
+    assert [text for text in revealed(second) if text[0] == "("] == ["(30,)", "(20,)", "(10,)"]
 
 
 def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):

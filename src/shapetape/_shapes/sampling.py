@@ -16,6 +16,7 @@ from shapetape._shapes.algebra import (
     atoms_in,
     from_atom,
     symbols_in,
+    terms_of,
 )
 
 _DIVISIBLE = 2**12 * 3**4 * 5**2 * 7**2 * 11 * 13
@@ -61,6 +62,10 @@ def never_equal(a: Extent, b: Extent) -> bool:
         return gap != 0
     symbols = symbols_in(a, b)
     if len(symbols) > _MOST_SYMBOLS:
+        return False
+    # Terms that pull against each other may meet between any two samples, unless they are straight lines.
+    terms = {monomial: factor for monomial, factor in gap.terms.items() if monomial}
+    if len({factor > 0 for factor in terms.values()}) > 1 and not _is_linear(gap):
         return False
     rounds = any(not isinstance(atom, Symbol) for atom in atoms_in(gap))
     found = set()
@@ -117,6 +122,17 @@ def agree_when_divisible(a: Extent, b: Extent, offsets: Sequence[int] = range(-8
         except ZeroDivisionError:
             return None
     return None if middle else False
+
+
+def _is_linear(size: Extent) -> bool:
+    """Whether a size is a sum of multiples of symbols, but for rounding."""
+
+    def is_straight(atom: Atom) -> bool:
+        if isinstance(atom, Quotient):
+            return isinstance(atom.denominator, int) and _is_linear(atom.numerator)
+        return isinstance(atom, Symbol)
+
+    return all(len(monomial) <= 1 and all(map(is_straight, monomial)) for monomial in terms_of(size))
 
 
 def _grid(symbols: Sequence[Symbol], values: Sequence[int]) -> Iterator[dict[Symbol, int]]:

@@ -13,11 +13,13 @@ from mypy.nodes import (
     Expression,
     FuncDef,
     IfStmt,
+    IndexExpr,
     MemberExpr,
     NameExpr,
     OpExpr,
     RaiseStmt,
     ReturnStmt,
+    SliceExpr,
     Statement,
     UnaryExpr,
 )
@@ -29,6 +31,7 @@ from shapetape.mypy_plugin._expressions import size_of_expression
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._sizes import size_of
 from shapetape.mypy_plugin._statements import assignments_in, blocks_of, statements_in
+from shapetape.mypy_plugin._tensors import describe
 
 _Test: TypeAlias = tuple[Expression, bool]  # A condition, and how it has turned out.
 _MOST_FLAGS = 3  # That are followed to one another.
@@ -125,6 +128,19 @@ def _pairs(site: Site, test: Expression, outcome: bool, depth: int) -> Iterator[
 
 
 def _sizes(site: Site, expression: Expression) -> list[Extent]:
+    # mypy takes shapes of two names that have been compared to be impossible, so ask the tensor.
+    whole, index = (
+        (expression.base, expression.index) if isinstance(expression, IndexExpr) else (expression, None)
+    )
+    tensor = (
+        describe(site.type_of(whole.expr))
+        if isinstance(whole, MemberExpr) and whole.name == "shape"
+        else None
+    )
+    if tensor and tensor.shape:
+        position = size_of_expression(site, index) if index and not isinstance(index, SliceExpr) else None
+        if index is None or isinstance(position, int):
+            return list(tensor.shape if position is None else tensor.shape[position:][:1])
     typ = get_proper_type(site.type_of(expression))
     return (
         list(map(size_of, typ.items))

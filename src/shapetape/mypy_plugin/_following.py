@@ -166,6 +166,7 @@ def _flagged(checker: TypeChecker) -> set[int]:
     silenced: Mapping[int, list[str]] = errors.used_ignored_lines.get(path, {})
     found = {line for line, codes in silenced.items() if _OF_TYPES.intersection(codes)}
     reported = errors.error_info_map.get(path, ())
+    found |= {error.line for error in reported if "values to unpack" in error.message}
     return found | {e.line for e in reported if e.severity == "error" and e.code and e.code.code in _OF_TYPES}
 
 

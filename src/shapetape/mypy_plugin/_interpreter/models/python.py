@@ -313,6 +313,14 @@ def _super(m: Machine, owner: Value = None, receiver: Value = None) -> Value:
     return Super(receiver.order[receiver.order.index(owner) + 1 :], receiver)
 
 
+@model("builtins.eval", "builtins.exec", "builtins.locals", "builtins.globals", whole=True)
+def _reflection(m: Machine, arguments: Arguments) -> Value:
+    objects.escape(
+        m, tuple(value for value in m.frame.scope.slots.values() if isinstance(value, List | Dict | Object))
+    )
+    return m.unknown()
+
+
 @model("builtins.type")
 def _type(m: Machine, value: Value) -> Value:
     return value.order[0] if isinstance(value, Object) else m.unknown()

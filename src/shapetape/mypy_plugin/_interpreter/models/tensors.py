@@ -1,6 +1,7 @@
 """The methods and functions of tensors."""
 
 import ast
+import re
 from collections.abc import Sequence
 
 from shapetape._shapes import rules
@@ -50,47 +51,10 @@ from shapetape.mypy_plugin._tensors import TENSOR
 
 # The methods that mean something else for an array of NumPy or PyTorch, or for a string or a list.
 _AMBIGUOUS = frozenset(
-    [
-        "repeat",
-        "max",
-        "min",
-        "sort",
-        "gather",
-        "scatter",
-        "split",
-        "norm",
-        "diag",
-        "diagonal",
-        "scale",
-        "normalize",
-        "describe",
-        "tag",
-        "pad",
-        "to",
-        "log",
-    ]
+    {"repeat", "max", "min", "sort", "gather", "scatter", "split", "norm", "diag", "diagonal"}
+    | {"scale", "normalize", "describe", "tag", "to", "log"}
 )
-_BROADCASTING = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "pow",
-        "mod",
-        "floordiv",
-        "and",
-        "or",
-        "xor",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-    ]
-)
-_OUTER = Row("Tensor.__add__", lambda op, self, other: outer_broadcast(op, (self, other), ""))
+_BROADCASTING = re.compile(r"__r?(add|sub|mul|truediv|floordiv|pow|mod|and|or|xor|eq|ne|lt|le|gt|ge)__")
 
 
 def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
@@ -161,8 +125,8 @@ def shared_method(m: Machine, tensor: Tensor, name: str, arguments: Arguments) -
     if tensor.library != "shapetape" and not any(
         getattr(v, "library", "") == "shapetape" for v in bound.values()
     ):
-        if name.startswith("__") and row.op in _BROADCASTING:
-            rule = _OUTER.rule
+        if _BROADCASTING.fullmatch(name):
+            rule = _as_numpy_broadcasts
         elif name == "__getitem__" and _mixes_indices(next(iter(bound.values()))):
             return m.unknown()
     result = apply_row(m, row, rule, {SELF: tensor, **bound}, signature.returns)
@@ -279,6 +243,10 @@ def read_data(m: Machine, data: Value, depth: int = 0) -> tuple[Shape | None, st
         return (count, *(rules.stack(shapes)[1:] if shapes else ())), kind
     except ShapeError:
         return None, kind
+
+
+def _as_numpy_broadcasts(op: str, self: Shape, other: Shape) -> Shape:
+    return outer_broadcast(op, (self, other), f"{format_shape(self)} and {format_shape(other)}")
 
 
 def _named(form: Value, size: Value) -> Value:
