@@ -95,6 +95,8 @@ def _symbolic_span(size: Extent, start: Extent, stop: Extent) -> Extent:
     """`stop - start`. A symbolic bound is taken to lie within the axis, as in `positions[:seq]`."""
     if start is UNKNOWN or stop is UNKNOWN:
         return UNKNOWN
+    if is_one(size):  # An axis kept for broadcasting, as in `mask[:, :seq, :seq]`, is shorter than its bound.
+        return 0 if isinstance(start, int) and start > 0 else 1
     if isinstance(start, int) and (stop is None or isinstance(stop, int)):
         # `[:100]` and `[-100:]` are how a program crops an axis that may be shorter.
         end = 0 if stop is None else stop
