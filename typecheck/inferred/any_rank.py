@@ -1,4 +1,4 @@
-"""Functions of any number of leading axes. No checker objects to them, and the plugin follows their shapes."""
+"""Functions of any number of leading axes. No checker objects to them, and the plugin follows them."""
 
 from typing import Any, Generic, TypeVar, TypeVarTuple, assert_type
 from typing import Literal as L
