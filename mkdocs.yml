@@ -5,6 +5,7 @@ exclude_docs: "*.py"
 
 nav:
   - index.md
+  - tutorial.md
   - shapes.md
   - tapes.md
   - operations.md
