@@ -48,6 +48,8 @@ benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.checkpoint
 	$(BIN)/mpiexec -n 2 $(BIN)/python -m benchmarks.all_reduce
 	$(BIN)/python -m benchmarks.slips
+	$(BIN)/python -m benchmarks.slips --judge dry-run --styles plain
+	$(BIN)/python -m benchmarks.dry_run
 	$(BIN)/python -m benchmarks.type_checking
 	$(BIN)/python -m benchmarks.checked_calls
 	$(BIN)/python -m benchmarks.notebook_cells

@@ -13,6 +13,13 @@ class CaptureError(RuntimeError):
     """A function under `compile` did something that a replay could not repeat."""
 
 
+UNREADABLE = (
+    "a compiled function cannot read a tensor's value into Python (item, numpy, bool, if), because it is "
+    "captured once and replayed for other values; return the tensor and read it outside, or choose with "
+    "st.where or st.cond"
+)
+
+
 class NeedsTape(BaseException):
     """The function takes part in a derivative that outlives the call, so it must run eagerly.
 

@@ -32,13 +32,15 @@ class Hollow:
     counts the bytes that the real array would take, for as long as it or a view of it lives.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "elements", "memory", "shape", "started")
+    __slots__ = ("__weakref__", "constant_in", "device", "dtype", "elements", "memory", "shape", "started")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype, device: str, elements: np.ndarray | None = None
     ) -> None:
         self.shape, self.dtype, self.device, self.elements = shape, dtype, device, elements
         self.memory: object = None
+        # The call of a compiled function that made it of constants alone, and so may read it.
+        self.constant_in: object = None
         # How much arithmetic the run had done before it made this.
         self.started = math.inf
 

@@ -25,7 +25,7 @@ _INSTALLED = (
     *(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib", "platlib")),
     *(os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages())),
 )
-# Between a condition and the mask that it reads.
+# The files between code that reads a tensor and this one.
 _READERS = (os.path.dirname(__file__), os.path.join(PACKAGE, "_tensor", "methods", "contents.py"))
 
 # How many rounds a `while` loop goes on. A `for` loop has an end of its own, unless it counts for ever.
@@ -49,6 +49,14 @@ def is_users_file(path: str) -> bool:
 def is_users(code: CodeType) -> bool:
     """`is_users_file` for the file of `code`."""
     return not code.co_filename.startswith(_INSTALLED)
+
+
+def reader() -> FrameType:
+    """The frame that is reading a tensor's elements."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_READERS) and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 class Side(NamedTuple):
@@ -168,10 +176,7 @@ class Branches:
 
     def truth(self) -> bool:
         """The value of a mask that is being read."""
-        frame = sys._getframe(1)
-        while frame.f_code.co_filename.startswith(_READERS) and frame.f_back:
-            frame = frame.f_back
-        return self._decide(frame, None, explores=True, lingers=True)
+        return self._decide(reader(), None, explores=True, lingers=True)
 
     def compared(self, frame: FrameType, answer: bool, is_real: bool, is_equality: bool) -> bool:
         """The outcome of a comparison, which for the placeholders' own values is `answer`.

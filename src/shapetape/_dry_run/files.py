@@ -1,7 +1,8 @@
 """Keeping a script from destroying files with Python's own functions, as `pickle.dump` to a checkpoint would.
 
 What would overwrite a file from before the run goes to a scratch copy, which the script then sees in its
-place. What would delete one does nothing. New files are really made.
+place. So does a new binary file once there are tensors, since a later run might take its placeholders for
+data. What would delete a file does nothing. New text files and folders are really made.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ import contextlib
 import errno
 import functools
 import io
-import itertools
 import os
 import shutil
 import stat
@@ -20,31 +20,38 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from shapetape._dry_run.storage import Storage
+from shapetape._dry_run.run import DryRun
 
-_open, _stat, _copyfile = open, os.stat, shutil.copyfile
+_stat, _copyfile = os.stat, shutil.copyfile
+# It calls only `os.lstat`, which is left alone.
+_real = os.path.realpath
 
 
 class _Overlay:
-    def __init__(self, storage: Storage, scratch: str) -> None:
-        self._saved, self._scratch, self._numbers = storage.saved, scratch, itertools.count()
-        # The scratch copy of each file that has one, by its real path.
-        self._copies: dict[str, str] = {}
+    """Each public method takes the place of the `function` that it is given first."""
+
+    def __init__(self, run: DryRun, scratch: str) -> None:
+        self._run, self._scratch = run, scratch
+        # By real path: what `st.save` has stored, and the scratch copy of each file that has one.
+        self._saved, self._copies = run.storage.saved, dict[str, str]()
         # The device and inode of each file that the script has made.
         self._made: set[tuple[int, int]] = set()
-        # `realpath` calls `lstat`, which is left alone, so nothing here calls itself.
-        self._placeholder = self._new_copy()
-        _open(self._placeholder, "x").close()
+        self._has_spared = False
+        # What Python's functions see of a file in `_saved`.
+        self._empty = self._new_copy()
 
-    def seen(self, function: Callable[..., Any], path: Any, *arguments: Any, **options: Any) -> Any:
-        """`function` of the file that the script takes to be at `path`."""
-        return function(self._resolved(path, options.get("dir_fd")), *arguments, **options)
+    def look(self, function: Callable[..., Any], path: Any, *arguments: Any, **options: Any) -> Any:
+        return function(path if options.get("dir_fd") else self._seen_at(path), *arguments, **options)
 
-    def open(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        is_new = not set(mode).isdisjoint("wxa") and self._status(self._resolved(file)) is None
+    def open(
+        self, function: Callable[..., Any], file: Any, mode: str = "r", *rest: Any, **options: Any
+    ) -> Any:
+        is_new = not set(mode).isdisjoint("wxa") and self._status(self._seen_at(file)) is None
+        if is_new and {"w", "b"} <= set(mode) and self._run.calls and _is_in_a_folder(file):
+            self._copies[_real(file)] = self._new_copy()
         overwrites = "w" in mode or ("+" in mode and "a" not in mode)
-        path = self._writable(file, keeps="w" not in mode) if overwrites else self._resolved(file)
-        opened = _open(path, mode, *arguments, **options)
+        path = self._writable(file, keeps="w" not in mode) if overwrites else self._seen_at(file)
+        opened = function(path, mode, *rest, **options)
         if is_new:
             self._note(opened.fileno())
         return opened
@@ -52,9 +59,9 @@ class _Overlay:
     def os_open(self, function: Callable[..., int], path: Any, flags: int, *rest: Any, **options: Any) -> int:
         folder = options.get("dir_fd")
         is_new = flags & os.O_CREAT and self._status(path, folder) is None
-        descriptor = function(
-            self._writable(path) if flags & os.O_TRUNC and folder is None else path, flags, *rest, **options
-        )
+        if folder is None:
+            path = self._writable(path) if flags & os.O_TRUNC else self._seen_at(path)
+        descriptor = function(path, flags, *rest, **options)
         if is_new:
             self._note(descriptor)
         return descriptor
@@ -63,76 +70,92 @@ class _Overlay:
         function(self._writable(path, keeps=True), length)
 
     def remove(self, function: Callable[..., None], path: Any, *, dir_fd: int | None = None) -> None:
-        real = os.path.realpath(path)
-        is_ours = dir_fd is None and (self._saved.pop(real, None), self._copies.pop(real, None)) != (
-            None,
-            None,
-        )
-        if not self._is_precious(path, dir_fd) and not (is_ours and self._status(path) is None):
+        was_ours = dir_fd is None and self._forget(path)
+        if self._is_precious(path, dir_fd):
+            self._has_spared = True
+        elif not was_ours or self._status(path) is not None:
             function(path, dir_fd=dir_fd)
 
-    def rmdir(self, function: Callable[..., None], path: Any, *, dir_fd: int | None = None) -> None:
+    def despite_spared(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        """Removing or making a folder or a link, where files that were spared may be in the way."""
         try:
-            function(path, dir_fd=dir_fd)
+            function(*arguments, **options)
         except OSError as error:
-            if error.errno != errno.ENOTEMPTY:  # It may hold files that were spared.
+            if not (self._has_spared and error.errno in (errno.ENOTEMPTY, errno.EEXIST)):
                 raise
 
-    def rename(self, function: Callable[..., None], source: Any, target: Any, **options: Any) -> None:
-        real = os.path.realpath(source)
-        if os.path.isdir(source):
-            if any(
-                self._is_precious(os.path.join(top, x)) for top, _, names in os.walk(source) for x in names
-            ):
-                return
-            inside = [x for x in self._saved if x.startswith(real + os.sep)]
-            self._saved.update(
-                {os.path.realpath(target) + x[len(real) :]: self._saved.pop(x) for x in inside}
-            )
-            if not (os.path.isdir(target) and os.listdir(target)):
-                function(source, target, **options)
-        elif real in self._saved or real in self._copies or self._is_precious(source):
-            self._stand_in_at(source, target)
-            self._saved.pop(real, None)
-            self._copies.pop(real, None)
-        elif self._is_precious(target):
-            shutil.move(source, self._writable(target), _copyfile)
+    def rename(self, function: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
+        if os.path.isdir(src):
+            self._rename_folder(functools.partial(function, **options), _real(src), _real(dst))
+        elif self._seen_at(src) != src or self._is_precious(src):
+            self._stand_in(src, dst)
+            self._forget(src)
+        elif self._is_precious(dst):
+            shutil.move(src, self._writable(dst), _copyfile)
         else:
-            function(source, target, **options)
+            function(src, dst, **options)
+            self._forget(dst)
 
-    def copyfile(self, source: Any, target: Any, **options: Any) -> Any:
-        if os.path.realpath(source) not in self._saved:
-            return _copyfile(source, target, **options)
-        self._stand_in_at(source, target)
-        return target
+    def copyfile(self, function: Callable[..., Any], src: Any, dst: Any, **options: Any) -> Any:
+        if _real(src) not in self._saved:
+            return function(src, dst, **options)
+        self._stand_in(src, dst)
+        return dst
 
-    def _stand_in_at(self, source: Any, target: Any) -> None:
-        real, new = os.path.realpath(source), os.path.realpath(target)
-        if real in self._saved:
-            self._saved[new] = self._saved[real]
+    def listdir(self, function: Callable[..., list[Any]], path: Any = None) -> list[Any]:
+        return [*function(path), *self._only_here(path)]
+
+    def scandir(self, function: Callable[..., Any], path: Any = None) -> Any:
+        if not (names := self._only_here(path)):
+            return function(path)
+        with function(path) as entries:
+            return _Listing([*entries, *(_Entry(os.path.join(path or os.curdir, x)) for x in names)])
+
+    def _only_here(self, folder: Any) -> list[str]:
+        """The files in a folder that exist for the script alone."""
+        if isinstance(folder, (int, bytes)) or not (self._saved or self._copies):
+            return []
+        top = _real(folder or os.curdir)
+        paths = (x for x in {**self._saved, **self._copies} if os.path.dirname(x) == top)
+        return [os.path.basename(x) for x in paths if self._status(x) is None]
+
+    def _rename_folder(self, rename: Callable[[str, str], None], old: str, new: str) -> None:
+        files: dict[str, Any]
+        for files in (self._saved, self._copies):
+            files |= {new + x[len(old) :]: files.pop(x) for x in list(files) if x.startswith(old + os.sep)}
+        if any(self._is_precious(os.path.join(top, x)) for top, _, names in os.walk(old) for x in names):
+            self._has_spared = True
         else:
-            self._copies[new] = os.path.realpath(self._resolved(source))
+            self.despite_spared(rename, old, new)
 
-    def _resolved(self, path: Any, folder: int | None = None) -> Any:
-        if (
-            folder is not None
-            or not (self._copies or self._saved)
-            or not isinstance(path, (str, os.PathLike))
-        ):
+    def _stand_in(self, source: Any, target: Any) -> None:
+        """Let the script see the file at `source` under another name too."""
+        saved, seen = self._saved.get(_real(source)), _real(self._seen_at(source))
+        self._forget(target)
+        if saved is not None:
+            self._saved[_real(target)] = saved
+        else:
+            self._copies[_real(target)] = seen
+
+    def _forget(self, path: Any) -> bool:
+        return any([self._saved.pop(_real(path), None), self._copies.pop(_real(path), None)])
+
+    def _seen_at(self, path: Any) -> Any:
+        """The file that the script takes to be at `path`."""
+        if not (self._copies or self._saved) or not isinstance(path, (str, os.PathLike)):
             return path
-        real = os.path.realpath(path)
-        return self._copies.get(real) or (self._placeholder if real in self._saved else path)
+        return self._empty if (real := _real(path)) in self._saved else self._copies.get(real, path)
 
     def _writable(self, path: Any, keeps: bool = False) -> Any:
-        """Where to write in place of `path`. With `keeps`, the copy starts with its contents."""
-        seen = self._resolved(path)
-        if seen != self._placeholder and not self._is_precious(seen):
+        """Where to write in place of `path`. With `keeps`, a new copy starts with its contents."""
+        seen = self._seen_at(path)
+        if seen != self._empty and not self._is_precious(seen):
             return seen
         copy = self._new_copy()
         if keeps:
             _copyfile(seen, copy)
-        self._saved.pop(os.path.realpath(path), None)
-        self._copies[os.fsdecode(os.path.realpath(path))] = copy
+        self._forget(path)
+        self._copies[os.fsdecode(_real(path))] = copy
         return copy
 
     def _is_precious(self, path: Any, folder: int | None = None) -> bool:
@@ -140,9 +163,8 @@ class _Overlay:
         status = self._status(path, folder)
         if status is None or not stat.S_ISREG(status.st_mode) or not status.st_size:
             return False
-        return (status.st_dev, status.st_ino) not in self._made and not os.fsdecode(path).startswith(
-            self._scratch
-        )
+        is_copy = os.fsdecode(path).startswith(self._scratch)
+        return not is_copy and (status.st_dev, status.st_ino) not in self._made
 
     def _status(self, path: Any, folder: int | None = None) -> os.stat_result | None:
         try:
@@ -155,28 +177,71 @@ class _Overlay:
         self._made.add((status.st_dev, status.st_ino))
 
     def _new_copy(self) -> str:
-        return os.path.join(self._scratch, str(next(self._numbers)))
+        descriptor, path = tempfile.mkstemp(dir=self._scratch)
+        os.close(descriptor)
+        return path
+
+
+def _is_in_a_folder(file: Any) -> bool:
+    return isinstance(file, (str, os.PathLike)) and os.path.isdir(os.path.dirname(_real(file)))
+
+
+class _Entry:
+    """An `os.DirEntry` for a file that exists for the script alone."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, os.path.basename(path)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return True
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return False
+
+    is_symlink = is_junction = is_dir
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path)
+
+
+class _Listing(contextlib.AbstractContextManager["_Listing"], Iterator[Any]):
+    """What `os.scandir` gives."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
 
 @contextlib.contextmanager
-def files_spared(storage: Storage) -> Iterator[None]:
+def files_spared(run: DryRun) -> Iterator[None]:
     """Inside the block, in every thread, no file from before it is overwritten or deleted."""
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        contextlib.ExitStack() as patches,
-    ):
-        overlay = _Overlay(storage, os.path.realpath(scratch))
-        wrappers: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(("stat", "chmod", "utime"), overlay.seen),
-            **dict.fromkeys(("remove", "unlink"), overlay.remove),
-            **dict.fromkeys(("rename", "replace"), overlay.rename),
-            "rmdir": overlay.rmdir,
-            "truncate": overlay.truncate,
-            "open": overlay.os_open,
+    with contextlib.ExitStack() as stack:
+        overlay = _Overlay(
+            run, _real(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        )
+        wrappers: dict[Callable[..., Any], list[tuple[object, str]]] = {
+            overlay.open: [(builtins, "open"), (io, "open")],
+            overlay.os_open: [(os, "open")],
+            overlay.look: [(os, "stat"), (os, "chmod"), (os, "utime")],
+            overlay.truncate: [(os, "truncate")],
+            overlay.remove: [(os, "remove"), (os, "unlink")],
+            overlay.despite_spared: [(os, "rmdir"), (os, "mkdir"), (os, "symlink")],
+            overlay.rename: [(os, "rename"), (os, "replace")],
+            overlay.copyfile: [(shutil, "copyfile")],
+            overlay.listdir: [(os, "listdir")],
+            overlay.scandir: [(os, "scandir")],
         }
-        for name, wrapper in wrappers.items():
-            patches.enter_context(mock.patch.object(os, name, functools.partial(wrapper, getattr(os, name))))
-        for module in (builtins, io):
-            patches.enter_context(mock.patch.object(module, "open", overlay.open))
-        patches.enter_context(mock.patch.object(shutil, "copyfile", overlay.copyfile))
+        for wrapper, places in wrappers.items():
+            for module, name in places:
+                stack.enter_context(
+                    mock.patch.object(module, name, functools.partial(wrapper, getattr(module, name)))
+                )
         yield

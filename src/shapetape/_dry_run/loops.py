@@ -63,7 +63,6 @@ class Condition:
 class Growth:
     """A statement that appends. Its list `restarts` after some length if it is emptied or replaced."""
 
-    identity: int = 0
     length: int = 0
     restarts: int = 0
     restarted_at: int = -1

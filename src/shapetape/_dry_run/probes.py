@@ -116,11 +116,11 @@ class Probes:
         """The list that is about to be appended to, with the items of any skipped rounds."""
         if type(items) is list or type(items) is collections.deque:
             growth: Growth = self.sites[site]
-            if growth.identity and (id(items) != growth.identity or len(items) < growth.length):
+            if len(items) < min(growth.length, 2):
                 growth.restarts, growth.restarted_at = growth.length + 1, self._run.calls
             for loop in self._watched:
                 loop.appends(growth, items)
-            growth.identity, growth.length = id(items), len(items)
+            growth.length = len(items)
         return items
 
     def converted(self, function: Callable[[Any], Any], argument: Any) -> Any:

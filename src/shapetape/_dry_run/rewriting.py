@@ -63,6 +63,8 @@ class _Rewriter(_Transformer):
         self._in_loop = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if any("jit" in ast.unparse(x) for x in node.decorator_list):
+            return node  # Another compiler, such as Numba, will read its bytecode.
         outer = self._scope, self._in_loop
         self._scope, self._in_loop = node, False
         self.generic_visit(node)

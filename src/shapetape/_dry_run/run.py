@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from shapetape._core import trees
 from shapetape._core.axes import axes_of
 from shapetape._core.contents import adopt
 from shapetape._core.context import EAGER, current_observers, trace_context, within
-from shapetape._core.errors import CaptureError
+from shapetape._core.errors import UNREADABLE, CaptureError
 from shapetape._core.identity import next_id
 from shapetape._core.primitive import DIRECT, NUMBERS, Operand, Primitive
 from shapetape._core.randomness import default_generator
-from shapetape._core.value import Value
+from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, device_of, transfer
 from shapetape._devices.dtypes import FLOAT64, INT64, is_real
 from shapetape._devices.hollow import Hollow, dry
 from shapetape._dry_run.batches import Batches
-from shapetape._dry_run.branches import Branches
+from shapetape._dry_run.branches import Branches, is_users, reader
 from shapetape._dry_run.costs import Cost, Meter
 from shapetape._dry_run.placeholders import array_for, list_for, number_for
 from shapetape._dry_run.sizes import UnknownSizes
@@ -49,6 +51,7 @@ class DryRun:
         # Each primitive with each set of shapes that it has met.
         self.seen: set[tuple[Any, ...]] = set()
         self.gave_placeholders = False
+        self._compiled_call: ContextVar[object] = ContextVar("compiled_call", default=None)
         self._changed: dict[tuple[int, str], tuple[object, Any]] = {}
 
     def follows(self, shape: Sequence[int], dtype: np.dtype) -> bool:
@@ -65,6 +68,7 @@ class DryRun:
         copy = self.blank(array.shape, array.dtype if dtype is None else dtype, device or device_of(array))
         if self.follows(copy.shape, copy.dtype) and (elements := _elements(array)) is not None:
             copy.elements = elements.astype(copy.dtype)
+        copy.constant_in = getattr(array, "constant_in", self._compiled_call.get())
         return copy
 
     def apply(
@@ -79,11 +83,16 @@ class DryRun:
             self.seen.add(key)
             self.sizes.meets(spec.shape)
         device = params.get("device") or device
-        if "bodies" in params:
-            return self._controlled(spec, params["bodies"], params.get("length", 1), device)
+        call = self._compiled_call.get()
+        if call is not None and any(getattr(x, "constant_in", call) is not call for x in arrays):
+            call = None
         if type(spec) is Bundle:
-            return Bundle(self.blank(shape, dtype, device) for shape, dtype in spec)
+            results = self._several(spec, params.get("bodies", ()), params.get("length", 1), device)
+            for result in results:
+                result.constant_in = call
+            return results
         result = Hollow(tuple(map(int, spec.shape)), spec.dtype, device)
+        result.constant_in = call
         self.meter.computed(primitive, arrays, result)
         if primitive is not keep_mask and self.follows(*spec):
             try:
@@ -104,6 +113,7 @@ class DryRun:
 
     def numpy(self, array: Hollow, shape: Sequence[int]) -> np.ndarray:
         """An array for the user to keep, from a tensor of `shape`. NumPy knows no unknown sizes."""
+        self._check_readable(array)
         self.sizes.escaped(shape)
         if array.elements is not None:
             return array.elements.copy()
@@ -113,11 +123,13 @@ class DryRun:
 
     def tolist(self, array: Hollow, shape: Sequence[int]) -> Any:
         """Likewise, as nested lists."""
+        self._check_readable(array)
         self.sizes.escaped(shape)
         return array.elements.tolist() if array.elements is not None else list_for(self.readable(array))
 
     def item(self, array: Hollow, operation: str) -> Any:
         """The only element as a Python number. That of a mask decides a branch."""
+        self._check_readable(array)
         if array.elements is not None and array.elements.size == 1:
             return array.elements.item()
         self.gave_placeholders = True
@@ -130,12 +142,26 @@ class DryRun:
 
     def true_positions(self, mask: Array) -> Value:
         """Where a mask is true. Unless its elements are known, the guess is everywhere."""
+        if (call := self._compiled_call.get()) is not None and getattr(mask, "constant_in", call) is not call:
+            raise CaptureError(UNREADABLE)
         size, elements = math.prod(mask.shape), getattr(mask, "elements", None)
         guess = size if elements is None else int(np.count_nonzero(elements)) or size
         positions: Value = adopt(
             self.blank((guess,), INT64, device_of(mask)), axes_of((self.sizes.unknown(guess),))
         )
         return positions
+
+    def call_compiled(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a compiled function as it is written, but refuse what its capture would refuse to read."""
+        tensors = [x for x in trees.flatten((args, kwargs))[0] if isinstance(x, Value)]
+        is_eager = any(x._tape is not None or isinstance(x._data, Box) for x in tensors)
+        if is_eager or current_observers() != (self.meter,) or self._compiled_call.get() is not None:
+            return function(*args, **kwargs)
+        token = self._compiled_call.set(object())
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._compiled_call.reset(token)
 
     def keep(self, owner: object, *names: str) -> None:
         """Put these attributes back when the run ends, as they are now."""
@@ -153,8 +179,14 @@ class DryRun:
             setattr(owner, name, before)
         self._changed.clear()
 
-    def _controlled(self, specs: Bundle, bodies: Sequence[Graph], rounds: int, device: str) -> Bundle:
-        """Each body runs once, for its cost. Of a branch, the dearer side counts."""
+    def _check_readable(self, array: Hollow) -> None:
+        """The library's own reads do not count: under a real capture it takes other paths."""
+        call = self._compiled_call.get()
+        if call is not None and array.constant_in is not call and is_users(reader().f_code):
+            raise CaptureError(UNREADABLE)
+
+    def _several(self, specs: Bundle, bodies: Sequence[Graph], rounds: int, device: str) -> Bundle:
+        """Several results. The bodies of a loop or a branch run once, for their cost: the dearest counts."""
         meter, start, costs = self.meter, self.meter.operations, []
         for body in bodies:
             meter.operations = start
@@ -162,7 +194,7 @@ class DryRun:
             costs.append(meter.operations - start)
         meter.operations = start
         results = Bundle(self.blank(shape, dtype, device) for shape, dtype in specs)
-        meter.operations += rounds * max(costs)
+        meter.operations += rounds * max(costs, default=0)
         return results
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import atexit
 import builtins
 import contextlib
 import importlib.machinery
@@ -76,9 +77,10 @@ def run_script(path: Path, arguments: Sequence[str] = (), shows_shapes: bool = F
     probes, script, failure = Probes(run), ModuleType("__main__"), None
     script.__file__, script.__loader__ = file, _Loader("__main__", file, probes, shows_shapes)
     argv = [str(path), *arguments]
-    with _as_main(script, argv, probes), files_spared(run.storage), _in_new_threads(run), running(run):
+    with _as_main(script, argv, probes), files_spared(run), _in_new_threads(run), running(run):
         try:
-            script.__loader__.exec_module(script)
+            with _exit_handlers():
+                script.__loader__.exec_module(script)
         except (Exception, SystemExit) as error:
             failure = failure_of(error, file, probes.has_guessed)
     notes = list(probes.shortened), list(probes.unchecked)
@@ -91,7 +93,7 @@ def _as_main(script: ModuleType, argv: list[str], probes: Probes) -> Iterator[No
     finders.insert(finders.index(importlib.machinery.PathFinder), _Finder(probes))
     folder = os.path.dirname(os.path.realpath(script.__file__ or ""))
     main, sys.modules["__main__"] = sys.modules["__main__"], script
-    # It stays, for the script's exit handlers and finalisers.
+    # It stays, for the script's finalisers and threads.
     setattr(builtins, PROBES, probes)
     try:
         with mock.patch.multiple(sys, argv=argv, path=[folder, *sys.path], meta_path=finders):
@@ -101,6 +103,20 @@ def _as_main(script: ModuleType, argv: list[str], probes: Probes) -> Iterator[No
         for name, module in list(sys.modules.items()):
             if isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader):
                 del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _exit_handlers() -> Iterator[None]:
+    """What the user's code registers with `atexit`, such as a last save, runs when the block ends."""
+    register = atexit.register
+
+    def register_here(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if not is_users_file(sys._getframe(1).f_code.co_filename):
+            return register(function, *arguments, **keywords)
+        return handlers.callback(function, *arguments, **keywords)
+
+    with mock.patch.object(atexit, "register", register_here), contextlib.ExitStack() as handlers:
+        yield
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 from shapetape._core.context import SymbolicArray, tracing
 from shapetape._core.dispatch import LEAKED
-from shapetape._core.errors import CaptureError, NeedsTape
+from shapetape._core.errors import UNREADABLE, CaptureError, NeedsTape
 from shapetape._core.identity import next_id
 from shapetape._core.origins import Origin
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
@@ -112,11 +112,7 @@ class Recording:
     def peek(self, symbol: SymbolicArray) -> Array:
         node = self.node(symbol, "reading a value")
         if any(part.primitive is None and part.array is None for part in needed_by([node])):
-            raise CaptureError(
-                "a compiled function cannot read a tensor's value into Python (item, numpy, bool, if), "
-                "because it is captured once and replayed for other values; return the tensor and read "
-                "it outside, or choose with st.where or st.cond"
-            )
+            raise CaptureError(UNREADABLE)
         with tracing(None, ()):
             results = Interpreter(Graph(outputs=[node])).run(())
         assert results is not None

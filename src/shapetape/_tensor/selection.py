@@ -118,14 +118,15 @@ def _true_positions(mask: Value) -> Any:
     """The result's shape depends on these, so neither `compile` nor `vmap` can leave them open."""
     try:
         array = device_array(mask, "indexing by a mask")
+        positions = None
+        if type(array) is Hollow or dry.get() is not None:
+            positions = dry_run_for("index").true_positions(array)
     except CaptureError as error:
         raise CaptureError(
             "indexing by a mask: the shape would depend on the elements, and a compiled function has fixed "
             "shapes; choose with st.where or masked_fill"
         ) from error
-    if type(array) is Hollow or dry.get() is not None:
-        positions = dry_run_for("index").true_positions(array)
-    else:
+    if positions is None:
         positions = adopt(run_on(mask.device, lambda xp: xp.flatnonzero(array).astype(INT64, copy=False)))
     positions._origin = mask._origin
     return positions

@@ -26,6 +26,7 @@ from shapetape._compiler.runtime.plans import Plans
 from shapetape._core.context import trace_context
 from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.value import Value
+from shapetape._devices.hollow import dry
 from shapetape._typing.calls import CallsForward
 
 _Function = TypeVar("_Function", bound=Callable[..., Any] | CallsForward, covariant=True)
@@ -94,6 +95,8 @@ class Compiled(Generic[_Function]):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if trace_context.get() is not None:
+            if (run := dry.get()) is not None:
+                return run.call_compiled(self._function, args, kwargs)
             # An outer capture takes these operations in, and an observer wants to see each of them.
             return self._function(*args, **kwargs)
         if (result := self._shortcut(args, kwargs)) is not OUTDATED:
