@@ -21,6 +21,7 @@ nav:
   - machines.md
   - notebooks.md
   - ci.md
+  - dry-run.md
   - from-pytorch.md
   - benchmarks.md
   - reference.md

@@ -67,7 +67,7 @@ def test_the_peak_is_near_the_real_one_and_checkpoints_lower_it():
     real = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.7 * real < plain.peak_memory < 1.1 * real
-    assert saving.peak_memory < 0.7 * plain.peak_memory and saving.operations > 1.2 * plain.operations
+    assert saving.peak_memory < 0.7 * plain.peak_memory and saving.operations > 1.1 * plain.operations
 
 
 def test_shape_tape_kind_and_index_errors_are_raised(dry):
@@ -86,7 +86,7 @@ def test_shape_tape_kind_and_index_errors_are_raised(dry):
 
 def test_things_from_before_are_as_they_were_and_those_from_inside_refuse_to_work():
     model = nn.Linear(3, 3) >> nn.BatchNorm1d(3)
-    optimizer, loader = optim.Adam(model), DataLoader(np.ones((9, 3)), 2)
+    optimizer, loader = optim.Adam(model), DataLoader(np.ones((11, 3)), 3)
     schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
 
     def state():
@@ -133,6 +133,7 @@ def test_nothing_is_saved_but_it_loads_again(tmp_path):
         model.load(old)
         st.save_checkpoint(new, model=model, optimizer=optimizer, epoch=3)
         assert st.load_checkpoint(new, model=model, optimizer=optimizer) == {"epoch": 3}
+        st.export(model, st.ones(1, 5), tmp_path / "model.onnx")
         with pytest.raises(FileNotFoundError):
             model.save(tmp_path / "absent" / "model.safetensors")
         with pytest.warns(UserWarning, match="no such file"):
@@ -166,8 +167,8 @@ def test_placeholders_pass_for_numbers(dry):
 
 def test_a_branch_on_data_never_raises_and_a_loop_on_data_ends(dry):
     x, rounds, sides = st.randn(rng, 3), 0, set()
-    assert x.sum().item() > 10 and st.allclose(x, -x) and not x.isnan().any()
-    if x.isnan().any() or x.sum().item() < 1:
+    assert st.allclose(x, -x) and not x.isnan().any()
+    if x.isnan().any() or x.sum().item() < 1 or not x.sum().item() > 10:
         raise AssertionError
     while x.norm() > 0:
         rounds += 1

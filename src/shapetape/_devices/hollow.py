@@ -47,6 +47,10 @@ class Hollow:
     def __int__(self) -> int:
         return int(dry_run_for("int").readable(self))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # NumPy would otherwise wrap it as an object, whose bytes a kernel would take for elements.
+        return np.asarray(dry_run_for("compute").readable(self), dtype)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.shape, self.dtype, self.device, self.elements)
 

@@ -37,7 +37,9 @@ _BETWEEN = frozenset(("TO_BOOL", "COPY", "EXTENDED_ARG", "NOP", "NOT_TAKEN"))
 _TESTS = ("COMPARE_OP", "TO_BOOL", "UNARY_NOT")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RERAISE", "RAISE_VARARGS")
 _ALWAYS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
-_WORK = ("CALL", "STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "RETURN_VALUE")
+_STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
+_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
+_WORK = ("CALL", "RETURN_VALUE", *_STORES)
 _EXITS = frozenset(("exit", "_exit", "quit", "abort", "fail"))
 
 
@@ -99,9 +101,27 @@ class _Flow:
             return at, False
         negated = name == "UNARY_NOT"
         at += 2 if name == "PRECALL" else 1
-        while (name := self.instructions[at].opname) in _BETWEEN or name == "UNARY_NOT":
-            at, negated = at + 1, negated ^ (name == "UNARY_NOT")
-        return at, negated
+        # The variables that hold it, as in `done = loss < 0.1` with `if done:` next, and in pytest's asserts.
+        holders: dict[str, bool] = {}
+        while True:
+            instruction = self.instructions[at]
+            if instruction.opname in _BETWEEN or instruction.opname == "UNARY_NOT":
+                negated ^= instruction.opname == "UNARY_NOT"
+            elif instruction.opname == "STORE_FAST_LOAD_FAST":
+                holders[instruction.argval[0]] = negated
+                if instruction.argval[1] not in holders:
+                    return at, negated
+                negated = holders[instruction.argval[1]]
+            elif instruction.opname in _STORES:
+                holders[instruction.argval] = negated
+                at += 1
+                following = self.instructions[at]
+                if not (following.opname.startswith(_LOADS) and following.argval in holders):
+                    return at - 1, negated
+                negated = holders[following.argval]
+            else:
+                return at, negated
+            at += 1
 
     def fork(self, at: int) -> Fork | None:
         name = self.instructions[at].opname

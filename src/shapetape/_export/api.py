@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from shapetape._devices.hollow import dry
+
 
 def export(function_or_module: Callable[..., Any], example_arguments: Any, path: str | PathLike[str]) -> None:
     """Write a model, or any function of tensors, as an ONNX file that holds its weights.
@@ -26,6 +28,10 @@ def export(function_or_module: Callable[..., Any], example_arguments: Any, path:
     if not callable(function_or_module):
         raise TypeError(f"export: expected a function or a module, not {type(function_or_module).__name__}")
     subject = Subject(function_or_module, example_arguments)
+    if (run := dry.get()) is not None:  # The file would hold placeholders for weights.
+        subject.call()
+        run.storage.save(Path(path), {}, None)
+        return
     template, captures = generalised(subject)
     module: Any = getattr(function_or_module, "__self__", function_or_module)
     weights = (

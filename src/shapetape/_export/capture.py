@@ -83,6 +83,11 @@ class Subject:
             arrays.append(np.asarray(array if noise is None else array + noise, array.dtype))
         return arrays
 
+    def call(self) -> None:
+        """Call the function on the example as it is."""
+        args, kwargs = self._structure.unflatten(self._leaves)
+        self._function(*args, **kwargs)
+
     def capture(self, sizes: Sizes, is_first: bool = False) -> Captured:
         """Call the function on tensors without elements. The first call may fill a cache of constants."""
         shapes = [(_resized(x.shape, sizes), x) for x in self.inputs.values()]

@@ -14,6 +14,7 @@ from typing import Any
 from shapetape._core.context import current_capture
 from shapetape._core.primitive import Operand, Spec
 from shapetape._devices import device_of
+from shapetape._devices.hollow import dry
 from shapetape._graph.control import batching, forward, reverse
 from shapetape._graph.graph import Graph
 from shapetape._graph.interpreter import Evaluator
@@ -45,7 +46,8 @@ class Control(MultiPrimitive):
         )
 
     def run(self, operands: Sequence[Operand], params: Mapping[str, Any]) -> Operand:
-        if current_capture() is not None:
+        # A dry run knows no condition, and needs only one round of a loop.
+        if current_capture() is not None or (dry.get() is not None and self is not checkpoint):
             return super().run(operands, params)
         # The primitives inside see to devices and observers themselves.
         return Bundle(self.kernel(None, *operands, **params))
