@@ -87,9 +87,18 @@ def test_it_says_why_it_cannot_start_or_has_checked_nothing(run, tmp_path, capsy
 
 @pytest.mark.parametrize(
     "condition",
-    ["(step + 1) % 5000 == 0", "step % 700 == 333", "step == 77_777", "5000 < step < 5010", "step == 10**6 - 1",
-     "step > 20_000 and step % 999 == 0", "step % 100 == 0 and step > 30_000", "is_due(step)", "seen >= 9000"],
-)  # fmt: skip
+    [
+        "(step + 1) % 5000 == 0",
+        "step % 700 == 333",
+        "step == 77_777",
+        "5000 < step < 5010",
+        "step == 10**6 - 1",
+        "step > 20_000 and step % 999 == 0",
+        "step % 100 == 0 and step > 30_000",
+        "is_due(step)",
+        "seen >= 9000",
+    ],
+)
 def test_a_long_loop_reaches_its_rare_branch(run, condition):
     run(f"""
         def is_due(step): return step > 0 and step % 1234 == 0
