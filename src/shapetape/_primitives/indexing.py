@@ -117,6 +117,7 @@ gather: Primitive = linear_in_each(
             None,
         ),
         batch=_batch_gather,
+        work=lambda x, indices, axis: x.size // max(x.shape[axis], 1) * indices.size,
     )
 )
 

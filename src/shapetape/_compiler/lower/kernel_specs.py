@@ -27,6 +27,7 @@ from shapetape._kernels.specs.nest import (
     Total,
 )
 from shapetape._kernels.specs.nest_analysis import in_order
+from shapetape._kernels.specs.segment_sum import SegmentSum
 from shapetape._kernels.specs.view import Buffer, Shape, View
 
 
@@ -37,7 +38,8 @@ def describe(
     call = group.call
     if call is None:
         writer = _Writer(stored, locate, [])
-        return writer.nest(group.loops, group.row_axes), writer.places
+        nest = writer.nest(group.loops, group.row_axes)
+        return SegmentSum(nest) if any(x.kind == "segments" for x in group.loops) else nest, writer.places
     assert not isinstance(call.describe, (ArrayCall, Nested))
     views = [*call.reads, *call.writes]
     accesses = [access_of(view, slot) for slot, view in enumerate(views)]

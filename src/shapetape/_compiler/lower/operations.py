@@ -34,12 +34,13 @@ class Loop(NamedTuple):
     - "lookup" writes what lies `reads[1] * stride` elements past `reads[0]`;
     - "scatter" adds `reads[0]` to what lies `reads[1] * stride` elements past `target`;
     - "put" writes it there instead;
+    - "segments" is a "scatter" whose `reads[1]` holds the keys of an `IndexSort` in place of the indices;
     - "result" stands for the result of a call that takes an epilogue.
     """
 
     number: int
     label: str
-    kind: Literal["map", "lookup", "scatter", "put", "result"] | Combine
+    kind: Literal["map", "lookup", "scatter", "put", "segments", "result"] | Combine
     target: View
     reads: tuple[View, ...] = ()
     value: Expression | None = None
@@ -52,7 +53,7 @@ class Loop(NamedTuple):
 
     @property
     def scatters(self) -> bool:
-        return self.kind in ("scatter", "put")
+        return self.kind in ("scatter", "put", "segments")
 
     @property
     def copies(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from shapetape._compiler.passes import assembly
@@ -16,6 +18,7 @@ from shapetape._primitives.layout import broadcast_to, reshape_to, with_size
 from shapetape._primitives.pooling import unpick, winners
 from shapetape._primitives.reductions import reduce_max, reduce_min, reduce_sum
 
+_ELEMENTS_PER_SORTED_INDEX = 16
 _REDUCTIONS = (reduce_sum, reduce_max, reduce_min, reductions.reduce_prod)
 
 # `where(one_hot, values, 0)`, for a mask that is true once along `axis`: its sum along it is `values`.
@@ -125,11 +128,20 @@ def _scatter_by_masking(node: Node, updates: Node, indices: Node) -> Operand | N
     return _spread(_one_hot(indices, axis, node.params["size"]), updates, axis=axis)
 
 
+def _is_sparse(scattered: Node) -> bool:
+    """Whether sorting its indices, as `add_at` does, costs less than passing over the whole result."""
+    return math.prod(scattered.shape) > _ELEMENTS_PER_SORTED_INDEX * math.prod(scattered.operands[-1].shape)
+
+
 def _add_in_place(node: Node, x: Operand, scattered: Node) -> Operand | None:
     """`x` plus slices scattered into zeros: the zeros are never made."""
     if type(x) is not Node or not x.shape == scattered.shape == node.shape or x.dtype == BOOL:
         return None
-    return indexing.add_at(x, *scattered.operands, axis=scattered.params["axis"])
+    return (
+        indexing.add_at(x, *scattered.operands, axis=scattered.params["axis"])
+        if _is_sparse(scattered)
+        else None
+    )
 
 
 def _descend_by_rows(node: Node, weight: Node, rate: Operand, gradient: Node) -> Operand | None:
@@ -137,7 +149,7 @@ def _descend_by_rows(node: Node, weight: Node, rate: Operand, gradient: Node) ->
     chain = [gradient]
     while chain[-1].primitive is indexing.add_at:
         chain.append(chain[-1].operands[0])
-    if chain[-1].primitive is not indexing.scatter_add:
+    if chain[-1].primitive is not indexing.scatter_add or not _is_sparse(chain[-1]):
         return None
     for term in reversed(chain):
         updates, indices = term.operands[-2:]

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from shapetape._compiler.lower.context import LoweringContext
 from shapetape._compiler.lower.operations import Loop
 from shapetape._compiler.lower.registry import register_lowering
 from shapetape._devices import CPU
-from shapetape._devices.dtypes import BOOL
+from shapetape._devices.dtypes import BOOL, INT64, is_real
 from shapetape._graph.graph import Node
 from shapetape._kernels.specs.expression import call, constant, input_
 from shapetape._kernels.specs.index_check import IndexCheck
+from shapetape._kernels.specs.segment_sum import MOST_KEYS, IndexSort
 from shapetape._kernels.specs.view import Shape, View, coalesced
 from shapetape._primitives import indexing, replacing
 from shapetape._primitives.layout import with_size
 
 # A smaller array is better chosen from element by element, which fuses with its neighbours.
 _WORTH_TWO_KERNELS = 1 << 12
+_FEW_INDICES = 8
 
 
 @register_lowering(indexing.check_index)
@@ -67,14 +70,32 @@ def _scatter(
 
 
 def _added(
-    pair: Pairing, context: LoweringContext, _: Node, x: View, updates: View, indices: View, axis: int
+    pair: Pairing, context: LoweringContext, node: Node, x: View, updates: View, indices: View, axis: int
 ) -> View:
+    sorts = context.device == CPU and _sums_apart(node, indices, axis)
+    if sorts:
+        indices = _sorted_keys(context, indices, x.shape[axis])
     whole, copied = _copy_to_edit(context, x)
     base, indices = pair(whole, indices, axis)
+    kind: Literal["segments", "scatter"] = "segments" if sorts else "scatter"
     jump = whole.strides[axis], whole.shape[axis]
-    loop = Loop(context.next_number, context.label, "scatter", base, (updates, indices), jump=jump)
+    loop = Loop(context.next_number, context.label, kind, base, (updates, indices), jump=jump)
     context.loop(loop, range(len(base.shape)), copied)
     return whole
+
+
+def _sums_apart(node: Node, indices: View, axis: int) -> bool:
+    """Whether terms need sorting, to be summed before they meet a value that each alone might not change."""
+    is_rounded = node.primitive is indexing.add_at and is_real(node.dtype)
+    return is_rounded and _FEW_INDICES < indices.size <= MOST_KEYS and node.shape[axis] <= MOST_KEYS
+
+
+def _sorted_keys(context: LoweringContext, indices: View, size: int) -> View:
+    flat, keys = context.reshaped(indices, (indices.size,)), context.allocate((indices.size,), INT64)
+    (keys,) = context.kernel(
+        lambda *accesses: IndexSort(accesses[0], accesses[1], flat.size, size), [flat], [keys]
+    )
+    return context.reshaped(keys, indices.shape)
 
 
 def _copy_to_edit(context: LoweringContext, x: View) -> tuple[View, int]:

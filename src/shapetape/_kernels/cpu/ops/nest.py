@@ -41,7 +41,7 @@ def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
         return kernel
     schedule = NestSchedule(nest, target)
     dtypes = {access.slot: access.dtype.name for access in accesses(nest)}
-    stages = [Stage(schedule.tasks, lambda b, task, pointers: _Task(b, schedule, task, pointers).emit())]
+    stages = [Stage(schedule.tasks, lambda b, task, pointers: NestTask(b, schedule, task, pointers).emit())]
     if nest.totals:
         stages.append(Stage(1, lambda b, _, pointers: _finish_totals(b, schedule, pointers)))
     partials = tuple(
@@ -52,7 +52,7 @@ def nest_kernel(nest: LoopNest, target: Target) -> Kernel:
 
 
 @dataclass
-class _Point:
+class Point:
     """Where the loops stand: the coordinates bound so far, and the lanes that are inside the shape."""
 
     coordinates: dict[int, Register]
@@ -61,7 +61,7 @@ class _Point:
     place: Register | None = None
 
 
-class _Task:
+class NestTask:
     """Emits the code of one task. A value is computed in the outermost loop that can know it."""
 
     def __init__(self, b: Builder, schedule: NestSchedule, task: Register, pointers: Sequence[Pointer]):
@@ -88,7 +88,7 @@ class _Task:
             for position in b.loop(0, schedule.partial_size(total), self.lanes):
                 (partial + position).store(_identity(b, total.combine, partial.dtype, self.lanes))
         everywhere: Known = {}
-        self._hoist(everywhere, _Point({}), sweeps_done=0)
+        self._hoist(everywhere, Point({}), sweeps_done=0)
         start, stop = b.share(self.task, schedule.tasks, schedule.units, schedule.units_together)
         for first in b.loop(start, stop, SHORT_SUM) if schedule.carried else [start]:
             self.carried = {
@@ -98,7 +98,7 @@ class _Task:
             }
             self._units(everywhere, first, b.minimum(stop, first + SHORT_SUM) if schedule.carried else stop)
             for (total, position), accumulator in self.carried.items():
-                self._add_to_partial(total, accumulator.value, _Point({schedule.last: b.index(position)}))
+                self._add_to_partial(total, accumulator.value, Point({schedule.last: b.index(position)}))
         if schedule.streamed:
             b.fence()
 
@@ -110,10 +110,10 @@ class _Task:
         sizes = [self.nest.shape[axis] for axis in schedule.unit_axes]
         if schedule.piece_for_each_task:
             for coordinates in b.grid(b.index(0), b.index(math.prod(sizes)), sizes):
-                self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), self.task)
+                self._unit(dict(known), Point(dict(zip(schedule.unit_axes, coordinates))), self.task)
             return
         for *coordinates, piece in b.grid(start, stop, [*sizes, schedule.pieces]):
-            self._unit(dict(known), _Point(dict(zip(schedule.unit_axes, coordinates))), piece)
+            self._unit(dict(known), Point(dict(zip(schedule.unit_axes, coordinates))), piece)
 
     def _clear_of_loads(self, store: Store) -> Register:
         """A load waits for an earlier store at the same offset in a page, which is slow if that streams."""
@@ -127,7 +127,7 @@ class _Task:
     def _row_room(self) -> int:
         return self.schedule.vectors_per_row * self.lanes
 
-    def _unit(self, known: Known, point: _Point, piece: Register) -> None:
+    def _unit(self, known: Known, point: Point, piece: Register) -> None:
         b, schedule = self.b, self.schedule
         if schedule.side_by_side:
             first = point.coordinates[schedule.last] = piece * self.lanes
@@ -140,7 +140,7 @@ class _Task:
         for store, value in zip(schedule.row_stores, values):
             self._store(store, value.splat(self.lanes if schedule.side_by_side else 1), point)
 
-    def _sweep(self, sweep: Sweep, known: Known, unit: _Point, piece: Register) -> None:
+    def _sweep(self, sweep: Sweep, known: Known, unit: Point, piece: Register) -> None:
         b, schedule = self.b, self.schedule
         accumulators = [
             self._accumulator(reduction.combine, reduction.value.dtype, schedule.vectors_per_row)
@@ -148,7 +148,7 @@ class _Task:
         ]
         sizes = [self.nest.shape[axis] for axis in schedule.swept_axes]
         for line in b.loop(0, schedule.lines):
-            start = _Point(unit.coordinates | dict(zip(schedule.swept_axes, b.unravel(line, sizes))))
+            start = Point(unit.coordinates | dict(zip(schedule.swept_axes, b.unravel(line, sizes))))
             # A total that does not move along the last axis is gathered in registers first.
             running = {
                 total: self._accumulator(total.combine, total.value.dtype, schedule.vectors)
@@ -156,12 +156,12 @@ class _Task:
                 if not total.target.strides[-1]
             }
             if schedule.side_by_side:
-                point = _Point(start.coordinates, unit.mask, line)
+                point = Point(start.coordinates, unit.mask, line)
                 self._visit(sweep, dict(known), point, accumulators, running)
             else:
                 for position, mask in self._vectors(piece):
                     place = line * schedule.vectors + position // self.lanes if self.kept else None
-                    point = _Point(start.coordinates | {schedule.last: position}, mask, place)
+                    point = Point(start.coordinates | {schedule.last: position}, mask, place)
                     self._visit(sweep, dict(known), point, accumulators, running)
             for total, accumulator in running.items():
                 self._add_to_partial(total, self._across_lanes(total.combine, accumulator.value), start)
@@ -195,7 +195,7 @@ class _Task:
         self,
         sweep: Sweep,
         known: Known,
-        point: _Point,
+        point: Point,
         accumulators: Sequence[Variable],
         running: dict[Total, Variable],
     ) -> None:
@@ -224,7 +224,7 @@ class _Task:
                 value += pointer.load(self.lanes, point.mask, stride)
             pointer.store(value, point.mask, stride)
 
-    def _hoist(self, known: Known, point: _Point, sweeps_done: int) -> None:
+    def _hoist(self, known: Known, point: Point, sweeps_done: int) -> None:
         """Compute what the inner loops need and cannot change."""
         analysis, bound = self.analysis, point.coordinates.keys()
 
@@ -234,7 +234,7 @@ class _Task:
         needed = (part for x in analysis.expressions if not ready(x) for part in analysis.parts(x))
         self._compute([part for part in needed if ready(part) and part.op != "constant"], known, point)
 
-    def _compute(self, roots: Sequence[Expression], known: Known, point: _Point) -> list[Register]:
+    def _compute(self, roots: Sequence[Expression], known: Known, point: Point) -> list[Register]:
         """Evaluate `roots`, starting from what is known, and add them to it."""
         cut: dict[Expression, Expression] = {}
 
@@ -253,7 +253,7 @@ class _Task:
         known.update(zip(roots, values))
         return list(values)
 
-    def _load(self, expression: Expression, known: Known, point: _Point) -> Register:
+    def _load(self, expression: Expression, known: Known, point: Point) -> Register:
         lanes = self.lanes if self.schedule.last in self.analysis.axes[expression] else 1
         mask = point.mask if lanes > 1 else None
         match self.analysis.source(expression):
@@ -281,18 +281,18 @@ class _Task:
     def _jump(self, jump: Jump, known: Known) -> Register:
         return self.b.minimum(self.b.maximum(known[jump.index], 0), jump.limit - 1) * jump.stride
 
-    def _offset(self, strides: Sequence[int], point: _Point) -> Register:
+    def _offset(self, strides: Sequence[int], point: Point) -> Register:
         axes = sorted(point.coordinates)
         return self.b.offset([point.coordinates[axis] for axis in axes], [strides[axis] for axis in axes])
 
-    def _pointer(self, access: Access, point: _Point) -> Pointer:
+    def _pointer(self, access: Access, point: Point) -> Pointer:
         return self.pointers[access.slot] + access.offset + self._offset(access.strides, point)
 
-    def _kept_at(self, expression: Expression, point: _Point) -> Pointer:
+    def _kept_at(self, expression: Expression, point: Point) -> Pointer:
         assert point.place is not None
         return self.kept[expression] + point.place * self.lanes
 
-    def _store(self, store: Store, value: Register, point: _Point) -> None:
+    def _store(self, store: Store, value: Register, point: Point) -> None:
         pointer = self._pointer(store.target, point)
         if store not in self.schedule.streamed or point.mask is not None:
             pointer.store(value, point.mask, store.target.strides[-1])
@@ -309,7 +309,7 @@ class _Task:
         wide = self.schedule.accumulator_dtype(combine, dtype, terms)
         return self.b.variable(_identity(self.b, combine, wide.name, self.lanes))
 
-    def _accumulate(self, combine: Combine, accumulator: Variable, value: Register, point: _Point) -> None:
+    def _accumulate(self, combine: Combine, accumulator: Variable, value: Register, point: Point) -> None:
         combined = _combine(self.b, combine, accumulator.value, value.to(accumulator.value.dtype))
         if point.mask is not None:
             combined = self.b.select(point.mask, combined, accumulator.value)
@@ -318,7 +318,7 @@ class _Task:
     def _across_lanes(self, combine: Combine, vector: Register) -> Register:
         return self.b.reduce(vector, functools.partial(_combine, self.b, combine))
 
-    def _add_to_partial(self, total: Total, value: Register, point: _Point) -> None:
+    def _add_to_partial(self, total: Total, value: Register, point: Point) -> None:
         pointer = self.partials[total] + self._offset(total.target.strides, point)
         so_far = pointer.load(value.lanes, point.mask)
         pointer.store(_combine(self.b, total.combine, so_far, value.to(pointer.dtype)), point.mask)

@@ -20,6 +20,7 @@ from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.nest import Jump, LoopNest, Position
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
+from shapetape._kernels.specs.segment_sum import IndexSort, SegmentSum
 from shapetape._kernels.specs.windows import Windows
 from shapetape._kernels.templates import mapped
 
@@ -119,6 +120,8 @@ def _images(spec: Any, *names: str) -> Any:
 OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
     LoopNest: _nest,
     IndexCheck: lambda x: replace(x, count=Outer(x.count), lowest=Outer(x.lowest), size=Outer(x.size)),
+    IndexSort: lambda x: replace(x, count=Outer(x.count), size=Outer(x.size)),
+    SegmentSum: lambda x: SegmentSum(_nest(x.nest)),
     MatrixProduct: _product,
     Attention: _attention,
     AttentionGradients: _attention,
