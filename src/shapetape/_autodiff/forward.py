@@ -86,4 +86,5 @@ def _transposed_pullback(
         else:
             shares = primitive.pullback(needed, *cotangents, *results, *operands, **params)
     seeds = [(share, tangent) for share, tangent in zip(shares, tangents) if tangent is not None]
-    return level.pull(seeds, cotangents)
+    pushed: list[Any] = level.pull(seeds, cotangents)
+    return pushed

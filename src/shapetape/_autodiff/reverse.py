@@ -56,6 +56,7 @@ def propagate(
                 shares = DIRECT.copy().run(pullback, needed, cotangent, result, *operands, **params)
             else:
                 shares = offload.native().backward(primitive, needed, (cotangent, result, *operands), params)
+            id: Any  # Never None where it is needed.
             for id, share in itertools.compress(zip(ids, shares), needed):
                 if type(share) is np.ndarray and id not in cotangents:
                     cotangents[id] = share

@@ -143,7 +143,7 @@ def demand_for(where: Where, form: Any) -> Demand | None:
         if star_position(forms) is not None and all(_is_size(item) or unpacked(item) for item in forms):
             return ShapeDemand(where, forms)
         return _fixed_tuple(where, forms)
-    if origin is None and hasattr(form, "_fields"):
+    if origin is None and isinstance(form, type) and hasattr(form, "_fields"):
         fields = next(filter(None, map(annotations_of, form.__mro__)), {})
         return _fixed_tuple(where, [fields.get(name) for name in form._fields])
     if isinstance(origin, type) and issubclass(origin, collections.abc.Iterable) and arguments:

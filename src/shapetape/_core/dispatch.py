@@ -119,7 +119,7 @@ def _apply_in_level(
         return level.apply_several(primitive, operands, params)
     result = level.apply(primitive, operands, params)
     notes = next((x._notes.passed_on for x in values if type(x._notes) is Inferred), None)
-    return new_value(result._data, axes or result._axes, result._tape, result._origin, result._id, notes)  # type: ignore[no-any-return]
+    return new_value(result._data, axes or result._axes, result._tape, result._origin, result._id, notes)
 
 
 def shared_tape(values: Sequence[Value], operation: str) -> Recorder | None:

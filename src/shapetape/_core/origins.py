@@ -111,13 +111,13 @@ class Owed(Origin):
         return f"parameter {max(paths, key=lambda path: path.count('.'))!r}" if paths else self.description
 
     def forget(self) -> None:
-        if root := self._latest and self._latest():
+        if self._latest and (root := self._latest()):
             root.drop(_CHANGED)
         self._latest = None
 
     def _history(self) -> History:
         """The root of all that has been computed from the parameter's present contents."""
-        root = self._latest and self._latest()
+        root = self._latest() if self._latest else None
         if root is None or not self._still_holds(root):
             root = History(self, None, (), ())
             # With the array held, an update cannot be written in place, so no change goes unnoticed.

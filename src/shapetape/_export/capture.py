@@ -103,14 +103,16 @@ class Subject:
                 raise error.__context__ from None  # The library reworded it for `compile`.
             raise
         finally:
-            kept = next((recording.origins.get(x._data.node) for x in recording.kept_outside()), None)
-            recording.abandon()
+            recording.finish()
+            kept = [recording.origins.get(x._data.node, ("a copy", None)) for x in recording.kept_outside()]
+            if kept:
+                recording.abandon()
         graph = recording.graph
         for node in graph.updates.values():
             reason = "edits an argument, which a file cannot do; clone the argument first"
             raise refusal(*recording.origins.get(node, ("copy_", None)), reason)
         if kept and not is_first:
-            raise refusal(*kept, "makes a tensor that is kept for later calls; return it, or make it anew")
+            raise refusal(*kept[0], "makes a tensor that is kept for later calls; return it, or make it anew")
         state = zip(graph.inputs[len(shapes) :], recording.state)
         weights = {node: constant(self.array_of(x)) for node, x in state}
         graph, origins = decomposed(
@@ -140,7 +142,6 @@ class Subject:
                 recording.graph.outputs.append(recording.node(data, "export"))
         if not results:
             raise ExportError("export: the function returns no tensor")
-        recording.finish()
         names = [name if name[:1].isalpha() else f"output_{name}".rstrip("_") for name, _ in results]
         return tuple(_distinct([*self.inputs, *names])[len(self.inputs) :])
 

@@ -35,7 +35,7 @@ class Node(SymbolicArray):
     __slots__ = ("array", "device", "dtype", "number", "operands", "params", "primitive", "shape", "specs")
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype, device: str) -> None:
-        self.shape = tuple([size if type(size) is Size else int(size) for size in shape])
+        self.shape = tuple([size if isinstance(size, Size) else int(size) for size in shape])
         self.dtype = np.dtype(dtype)
         self.device = device
         self.number = _next_number()

@@ -282,7 +282,7 @@ def alike(one: Hashable, other: Hashable) -> bool:
 
 def divides(divisor: int, size: int) -> bool:
     """Whether `size` is a multiple of `divisor`, and not only by chance. See `alike`."""
-    if Size in (type(divisor), type(size)):
+    if isinstance(divisor, Size) or isinstance(size, Size):
         columns = _samples_of(size, divisor)
         if columns is None or any(not b or a % b for a, b in zip(*columns)):
             return divisor is size

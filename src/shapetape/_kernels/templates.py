@@ -31,7 +31,7 @@ def _container(kind: type) -> tuple[Callable[[Any], Any], Callable[[list[Any]], 
     if kind is dict:
         return dict.items, dict
     # One without equality is a thing with an identity, such as a primitive or a buffer.
-    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:  # type: ignore[comparison-overlap]
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
         names = [field.name for field in dataclasses.fields(kind)]
         return (lambda tree: [getattr(tree, name) for name in names]), (lambda parts: kind(*parts))
     return None

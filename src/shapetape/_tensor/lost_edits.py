@@ -99,7 +99,8 @@ def _was_used(earlier: object, frame: FrameType) -> bool:
 def _watch(target: Value, edit: _Edit) -> None:
     target._edit = edit
     if not isinstance(target, _Watched):
-        target.__class__ = _watched_class(type(target))
+        plain: type = type(target)
+        target.__class__ = _watched_class(plain)
 
 
 class _Watched:

@@ -117,7 +117,7 @@ class Transaction:
         positions = tuple([x.position if type(x) is Element else None for x in factors])
         operands = [array, *(x.vector if type(x) is Element else x for x in factors), *targets]
         operands = [moved(x, device_of(array)) if isinstance(x, Value) else x for x in operands]
-        params = {"rule": rule, "settings": settings, "positions": positions}
+        params: dict[str, Any] = {"rule": rule, "settings": settings, "positions": positions}
         arrays = [payload(x) if isinstance(x, Value) else x for x in operands]
         if current_capture() is None or in_nested_capture() or any(isinstance(x, Box) for x in arrays):
             results = _updated(new_value(array, targets[0]._axes), *operands[1:], **params)

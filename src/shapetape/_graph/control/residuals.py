@@ -62,8 +62,8 @@ def _over_all_rounds(term: Node) -> Callable[..., Operand] | None:
     if term.primitive is indexing.scatter_add and term.params["axis"] == 0:
         return lambda updates, indices: indexing.scatter_add(updates, indices, **term.params)
     if term.primitive is products.matmul and len(term.shape) == 2:
-        flags = term.params["transpose_a"], not term.params["transpose_b"]
-        return lambda *stacks: products.product(*map(_as_rows, stacks, flags), transpose_a=True)
+        of_a, of_b = term.params["transpose_a"], not term.params["transpose_b"]
+        return lambda a, b: products.product(_as_rows(a, of_a), _as_rows(b, of_b), transpose_a=True)
     return None
 
 

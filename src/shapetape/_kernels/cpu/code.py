@@ -40,7 +40,7 @@ class KernelCode(NamedTuple):
 def emitted(kernel: Kernel) -> KernelCode:
     """Write the code of each stage."""
     stages = tuple(_emitted(kernel, stage) for stage in kernel.stages)
-    routines = [
+    routines: list[Any] = [
         x for stage in stages for x in (stage.routine, *stage.arguments) if type(present(x)) is Routine
     ]
     room = tuple(round_up(length * ITEM_SIZE[dtype], CACHE_LINE) for dtype, length in kernel.temporaries)
