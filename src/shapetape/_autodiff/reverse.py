@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ _COST = 4
 
 
 def propagate(
-    records: list[Record], cotangents: dict[int, Operand], wanted: Collection[int] | None
+    records: list[Record], cotangents: dict[int, Operand], wanted: Set[int] | None
 ) -> dict[int, Operand]:
     """Carry `cotangents` back to the `wanted` ids, or to all. Empties `records`, to free them as it goes."""
     is_needed = bool if wanted is None else _downstream(records, wanted).__contains__
@@ -56,8 +55,9 @@ def propagate(
                 shares = DIRECT.copy().run(pullback, needed, cotangent, result, *operands, **params)
             else:
                 shares = offload.native().backward(primitive, needed, (cotangent, result, *operands), params)
-            id: Any  # Never None where it is needed.
-            for id, share in itertools.compress(zip(ids, shares), needed):
+            for id, need, share in zip(ids, needed, shares):
+                if not need or id is None:
+                    continue
                 if type(share) is np.ndarray and id not in cotangents:
                     cotangents[id] = share
                 elif share is not None:
@@ -65,10 +65,10 @@ def propagate(
     finally:
         for observer in observers:
             observer.differentiating(None)
-    for id in list(widened):
-        sums.finish(id)
-    for id in () if wanted is None else cotangents.keys() - wanted:
-        del cotangents[id]
+    while widened:
+        sums.finish(next(iter(widened)))
+    if wanted is not None and not cotangents.keys() <= wanted:
+        return {id: cotangent for id, cotangent in cotangents.items() if id in wanted}
     return cotangents
 
 

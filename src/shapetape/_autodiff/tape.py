@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Set
 from operator import itemgetter
 from typing import Any, NoReturn, final
 
@@ -85,7 +85,7 @@ class GradientTape:
         longer._from_histories |= shorter._from_histories
         shorter._merged_into, shorter._records = longer, None
 
-    def _backward(self, id: int, seed: Operand, wanted: Collection[int] | None, keep: bool) -> Gradients:
+    def _backward(self, id: int, seed: Operand, wanted: Set[int] | None, keep: bool) -> Gradients:
         records = sorted(self._live("backward"), key=itemgetter(0))
         if not keep:
             self._root()._records = None

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -97,13 +98,18 @@ class Primitive:
     multiple: ClassVar[bool] = False
     # It only shows the elements of its one operand in another layout.
     is_view: bool = False
+    # `kernel` with NumPy as its array module.
+    on_numpy: Callable[..., Array] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.on_numpy = functools.partial(self.kernel, np)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
     def __call__(self, *operands: Operand, **params: Any) -> Operand:
         if _direct.get():
-            result = self.kernel(np, *operands, **params)
+            result = self.on_numpy(*operands, **params) if params else self.on_numpy(*operands)
             return result if type(result) is np.ndarray else np.asarray(result)
         for operand in operands:
             if type(operand) not in _ON_HOST:
@@ -126,7 +132,7 @@ class Primitive:
             if result is not None:
                 return result
         # Some kernels are made of primitives. One without `work` may be a user's, and do anything.
-        result = (_QUIET if self.work is None else DIRECT).copy().run(self.kernel, np, *arrays, **params)
+        result = (_QUIET if self.work is None else DIRECT).copy().run(self.on_numpy, *arrays, **params)
         # NumPy gives scalars for rank 0. What has a `get` method has just moved to a GPU.
         return result if type(result) is np.ndarray or hasattr(result, "get") else np.asarray(result)
 

@@ -54,8 +54,8 @@ def like_first(first: Operand, *_: Operand, **__: Any) -> Spec:
 def per_element(cost: int) -> Callable[..., int]:
     """The `work` of a primitive that spends this much on each element of its largest operand."""
 
-    def work(*operands: Operand, **_: Any) -> int:
-        largest = 0
+    def work(first: Operand, *operands: Operand, **_: Any) -> int:
+        largest = first.size if type(first) is np.ndarray else 0
         for operand in operands:
             if type(operand) is np.ndarray and operand.size > largest:
                 largest = operand.size
@@ -122,6 +122,8 @@ def pointwise(
         fused=fused or functools.partial(expression.call, name),
         work=per_element(cost),
     )
+    if not callable(kernel):
+        primitive.on_numpy = getattr(np, kernel or name)
     return primitive
 
 

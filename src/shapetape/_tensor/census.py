@@ -36,7 +36,10 @@ class Census:
 
     def note_backward(self, records: Iterable[Record], wanted: Collection[int] | None) -> None:
         """Set `left_out`. A `wrt` that was listed before the model grew gives new layers no gradient."""
-        newer = range(max(wanted) + 1, self._highest_id + 1) if wanted else None
+        if not wanted or self._highest_id in wanted:
+            self.left_out = ()
+            return
+        newer = range(max(wanted) + 1, self._highest_id + 1)
         operands = filter(None, itertools.chain.from_iterable(map(operator.itemgetter(2), records)))
         self.left_out = set(filter(newer.__contains__, operands)) if newer else ()
 

@@ -71,8 +71,8 @@ class Oversight:
 
     def check_mode(self) -> None:
         """Warn if training goes on in eval mode. That of only a part, or of a whole run, is on purpose."""
-        for module in self._living_modules():
-            if module._training:
+        for ref, _ in self._modules:
+            if (module := ref()) is not None and module._training:
                 self._has_stepped_in_train_mode = True
                 return
         if not self._has_stepped_in_train_mode:
