@@ -135,7 +135,7 @@ def _expand_gathered(x: Operand, slices: Operand, indices: Operand, part: Part) 
 # Of equal indices the last wins, on every device, and it alone gets the gradient.
 replace_gathered: Primitive = Primitive(
     "replace_gathered",
-    kernel=lambda xp, *arrays, part: _expand_gathered(*arrays, part=part),
+    kernel=lambda xp, *arrays, **params: _expand_gathered(*arrays, **params),
     infer=like_first,
     expand=_expand_gathered,
 )

@@ -91,8 +91,9 @@ def _bound(bound: Any) -> Any:
     """A bound of a slice, with a tensor as the integer that it holds. A named size keeps its name."""
     if not isinstance(bound, Value):
         return bound
-    position = operator.index(bound)
-    return bound.item() if dry.get() else position  # type: ignore[attr-defined]  # It may be unknown.
+    scalar: Any = bound
+    position = operator.index(scalar)
+    return scalar.item() if dry.get() else position  # In a dry run it may be unknown.
 
 
 def _item(item: Any, beside: Value) -> Any:
