@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 import shapetape as st
+from shapetape._devices.dtypes import is_real, parse_dtype
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,11 @@ class Case:
 
     def arrays(self, dtype="float64", seed=0):
         rng = np.random.default_rng([seed, zlib.crc32(str(self).encode())])
-        return [spec.draw(rng, dtype) for spec in self.inputs]
+        return [spec.draw(rng, parse_dtype(dtype)) for spec in self.inputs]
 
     def expected(self, arrays):
         """The results by NumPy, in double precision, as a list."""
-        wide = iter([x.astype("float64") if x.dtype.kind == "f" else x.copy() for x in arrays])
+        wide = iter([x.astype("float64") if is_real(x.dtype) else x.copy() for x in arrays])
         with np.errstate(all="ignore"):
             result = self.reference(*_substituted(self.arguments, lambda _: next(wide)), **self.options)
         return [np.asarray(x) for x in (result if isinstance(result, (tuple, list)) else [result])]

@@ -4,10 +4,11 @@ import numpy as np
 
 import shapetape as st
 from shapetape import nn
+from shapetape._devices.dtypes import is_real, kind_letter
 from tests.support.eager import fresh_kernels, numpy_only
 from tests.support.operation_cases import tensor
 
-TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "float64": 1e-11}
+TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 2e-5, "float64": 1e-11}
 # Sizes that the table uses for one axis each.
 NAMES = {size: type(f"Axis{size}", (st.Dim,), {}) for size in (2, 3, 4)}
 
@@ -19,7 +20,7 @@ def assert_equal(got, expected, dtype, message=""):
         wanted = wanted.numpy() if isinstance(wanted, st.Tensor) else wanted
         array = result.numpy()
         assert (result.shape, array.shape, array.dtype) == (wanted.shape, wanted.shape, result.dtype), message
-        assert array.dtype.kind == wanted.dtype.kind, message
+        assert kind_letter(array.dtype) == kind_letter(wanted.dtype), message
         tolerance = max(TOLERANCES[dtype], TOLERANCES.get(array.dtype.name, 0))
         np.testing.assert_allclose(
             array.astype(float), wanted.astype(float), tolerance, tolerance, True, message
@@ -31,7 +32,7 @@ def operands(case, device, dtype="float64", strided=False, seed=0):
 
 
 def reals(tensors):
-    return [x for x in tensors if x.dtype.kind == "f"]
+    return [x for x in tensors if is_real(x.dtype)]
 
 
 def is_differentiable(case):
@@ -53,14 +54,15 @@ def gradients(case, tensors):
 
     def of_reals(varied):
         given = iter(varied)
-        return loss(case.run(*(next(given) if x.dtype.kind == "f" else x for x in tensors)))
+        return loss(case.run(*(next(given) if is_real(x.dtype) else x for x in tensors)))
 
     return list(st.grad(of_reals)(tuple(reals(tensors))))
 
 
 def check_values(case, device="cpu"):
     """In every precision, contiguous or not, the result is NumPy's and the operands stay as they were."""
-    for dtype, strided in (("float64", False), ("float32", True), ("float16", False)):
+    halves = [("bfloat16", True)] if device == "cpu" else []
+    for dtype, strided in (("float64", False), ("float32", True), ("float16", False), *halves):
         arrays, tensors = case.arrays(dtype), operands(case, device, dtype, strided)
         results = case.run(*tensors, device=device)
         assert_equal(results, case.expected(arrays), dtype)
@@ -80,7 +82,7 @@ def check_parameters(case, device="cpu"):
     tensors = operands(case, device)
     expected = gradients(case, tensors)
     for taped in range(len(tensors)):
-        given = [nn.Parameter(x) if x.dtype.kind == "f" else x for x in tensors]
+        given = [nn.Parameter(x) if is_real(x.dtype) else x for x in tensors]
         given[taped] = tensors[taped].trace()
         found = loss(case.run(*given)).backward()
         assert_equal([found[x] for x in reals(given)], expected, "float64")

@@ -47,6 +47,9 @@ def test_pytorch_tensors():
         st.tensor(source.bfloat16()).tolist() == st.tensor(torch.nn.Parameter(source)).tolist() == [1.5, -2]
     )
     assert st.tensor([source.bfloat16(), source]).shape == (2, 2)
+    shared = st.from_dlpack(source.bfloat16(), copy=False)
+    assert shared.dtype.name == "bfloat16" and torch.from_dlpack(shared).dtype == torch.bfloat16
+    assert torch.from_dlpack(shared).tolist() == [1.5, -2]
     source.zero_()
     assert x.tolist() == [1.5, -2]
     with pytest.raises(st.TapeError, match="detach"):

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import shapetape as st
-from shapetape._devices.dtypes import SUPPORTED
+from shapetape._devices.dtypes import BUILT_IN
 from tests.support.onnx_layers import OPERATORS
 from tests.support.onnx_operators import LeftOut, needs
 
@@ -39,7 +39,7 @@ def outcomes():
 
 def as_array(value):
     array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-    is_plain = isinstance(array, (np.ndarray, np.generic)) and array.dtype in SUPPORTED
+    is_plain = isinstance(array, (np.ndarray, np.generic)) and array.dtype in BUILT_IN
     needs(is_plain, "a dtype that we lack, a sequence or an optional")
     return np.asarray(array)
 

@@ -75,6 +75,7 @@ def test_compiled_with_array_kernels(cases):
 @groups([case for case in STATIC if not case.edits])
 def test_compiled_in_other_precisions_and_on_empty_axes(cases):
     checks.check_compiled(cases, dtype="float16")
+    checks.check_compiled(cases, dtype="bfloat16")
     checks.check_compiled(cases, dtype="float64")
     checks.check_compiled([empty for case in cases for empty, _ in checks.empty_cases(case)])
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shapetape._devices.dtypes import is_bfloat16
 from shapetape._devices.hollow import Hollow, dry, dry_run_for
 
 # A NumPy or CuPy array. CuPy ships no types, and kernels treat the two alike.
@@ -68,11 +69,18 @@ def device_of(array: Array) -> str:
     return device if isinstance(device, str) else f"cuda:{device.id}"
 
 
+def check_dtype(device: str, dtype: np.dtype | None) -> None:
+    """Raise unless `device` can hold elements of `dtype`."""
+    if device != CPU and isinstance(dtype, np.dtype) and is_bfloat16(dtype):
+        raise DeviceError(f"bfloat16 works only on the CPU; for {device}, convert to 'float16' or 'float32'")
+
+
 def run_on(device: str, kernel: Callable[..., Array], /, *arrays: Array, **params: Any) -> Array:
     """Call `kernel(array_module, *arrays, **params)` with `device` current."""
     if device == CPU:
         with np.errstate(all="ignore"):
             return np.asarray(kernel(np, *arrays, **params))
+    check_dtype(device, params.get("dtype"))
     cupy, number = namespace(device), int(device.partition(":")[2])
     runtime = cupy.cuda.runtime
     previous = runtime.getDevice()
@@ -93,6 +101,7 @@ def transfer(array: Array, device: str) -> Array:
     """`array` on `device`: itself if it is there already."""
     if device_of(array) == device:
         return array
+    check_dtype(device, array.dtype)
     if type(array) is Hollow or (device != CPU and dry.get() is not None):
         return dry_run_for("to").hollow(array, device=device)
     if device == CPU:

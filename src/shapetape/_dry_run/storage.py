@@ -12,6 +12,7 @@ from typing import Any
 from shapetape._core.contents import device_array
 from shapetape._core.value import Value
 from shapetape._devices import CPU, Array
+from shapetape._devices.dtypes import FLOAT32, is_bfloat16
 from shapetape._devices.hollow import Hollow, dry_run_for
 from shapetape._formats.axis_names import names_of
 from shapetape._formats.stored import Contents, Stored
@@ -42,7 +43,10 @@ def _header(tensor: Value) -> Stored:
     array = device_array(tensor, "save")
     # Without its memory, which a file would not hold on to.
     kept = Hollow(array.shape, array.dtype, CPU, array.elements) if type(array) is Hollow else array
-    return Stored(tensor._axes.plain, functools.partial(_read, kept), names_of(tensor.shape), tensor._notes)
+    read, labels = functools.partial(_read, kept), (names_of(tensor.shape), tensor._notes)
+    if is_bfloat16(tensor.dtype):
+        return Stored(tensor._axes.plain, lambda: read().astype(FLOAT32), *labels, FLOAT32, read)
+    return Stored(tensor._axes.plain, read, *labels, tensor.dtype)
 
 
 def _read(array: Array) -> Any:

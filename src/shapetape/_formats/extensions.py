@@ -19,7 +19,7 @@ from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU, transfer
 from shapetape._devices.casting import exact_copy, exact_dtype
-from shapetape._devices.dtypes import is_real, kind_letter
+from shapetape._devices.dtypes import bfloat16, is_real, kind_letter
 from shapetape._devices.hollow import dry
 from shapetape._formats import images, numpy_files, raw
 from shapetape._formats.atomic import replacing
@@ -141,15 +141,15 @@ def _open_shards(index: Path, files: contextlib.ExitStack) -> Contents:
 
 
 def _supported(path: Path, name: str | None, stored: Stored) -> Stored:
-    def read() -> Any:
+    def read(wanted: np.dtype | None = None) -> Any:
         with blamed(path, name):
             check_rank(len(stored.shape))
-            run, own = dry.get(), stored.dtype
+            run, own = dry.get(), stored.dtype if wanted is None else wanted
             if run is not None and own is not None and kind_letter(own) in "biuf" and own.itemsize <= 8:
                 dtype = exact_dtype("load", own)
                 if not run.follows(stored.shape, dtype):
                     return run.blank(stored.shape, dtype)
-            array = stored.read()
+            array = stored.read_for(wanted)
             if array.dtype.kind == "b":
                 return np.array(array.view(np.uint8) != 0, order="C")  # Kernels count on 0 and 1.
             if is_real(array.dtype) and array.itemsize > 8:
@@ -157,4 +157,6 @@ def _supported(path: Path, name: str | None, stored: Stored) -> Stored:
             ready = array.dtype == exact_dtype("load", array.dtype) and array.flags.carray
             return array if ready else np.asarray(exact_copy("an element", array))
 
-    return dataclasses.replace(stored, read=read)
+    return dataclasses.replace(
+        stored, read=read, read_bfloat16=stored.read_bfloat16 and (lambda: read(bfloat16()))
+    )

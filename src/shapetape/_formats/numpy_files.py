@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib import format as npy
 
-from shapetape._devices.dtypes import kind_letter
+from shapetape._devices.dtypes import is_bfloat16, kind_letter
 from shapetape._formats.stored import (
     Contents,
     Stored,
@@ -61,7 +61,7 @@ def write_npy(array: np.ndarray, draft: Path) -> None:
     """Write one array."""
     with draft.open("wb") as file:
         # Given a real file, NumPy writes through C's buffer, and misses an error when that is flushed.
-        npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
+        npy.write_array(SimpleNamespace(write=file.write), _built_in(array), allow_pickle=False)
 
 
 def write_npz(arrays: Mapping[str, np.ndarray], draft: Path) -> None:
@@ -69,7 +69,12 @@ def write_npz(arrays: Mapping[str, np.ndarray], draft: Path) -> None:
     with zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(member, _built_in(array), allow_pickle=False)
+
+
+def _built_in(array: np.ndarray) -> np.ndarray:
+    """These formats have no name for bfloat16, and float32 keeps its every value."""
+    return array.astype(np.float32) if is_bfloat16(array.dtype) else array
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.value import Notes, Value
+from shapetape._devices.dtypes import FLOAT32, bfloat16
 from shapetape._formats import plain_values
 from shapetape._formats.axis_names import names_of
 from shapetape._formats.stored import Contents, Stored, read_array, read_header
@@ -132,18 +133,21 @@ def _stored(file: BufferedReader, start: int, name: str, entry: Any, labels: Any
     ):
         raise TypeError(f"the labels of {name!r} do not fit it")
     read = functools.partial(_read, file, start + entry["data_offsets"][0], shape, entry["dtype"])
-    element = "<f4" if entry["dtype"] == "BF16" else _ELEMENTS.get(entry["dtype"])
-    return Stored(shape, read, names, notes if any(notes) else None, np.dtype(element) if element else None)
+    kept, element = notes if any(notes) else None, _ELEMENTS.get(entry["dtype"])
+    if entry["dtype"] == "BF16":
+        return Stored(shape, lambda: _widened(read()), names, kept, FLOAT32, lambda: read().view(bfloat16()))
+    return Stored(shape, read, names, kept, np.dtype(element) if element else None)
 
 
 def _read(file: BufferedReader, offset: int, shape: tuple[int, ...], code: str) -> np.ndarray:
     if code not in _ELEMENTS:
         raise ValueError(f"a tensor cannot hold elements of type {code}")
     file.seek(offset)
-    array = read_array(file, shape, np.dtype(_ELEMENTS[code]))
-    if code != "BF16":
-        return array
-    # A bfloat16 is the upper half of a float32.
-    wide = np.empty(shape, np.float32)
-    np.left_shift(array, 16, out=wide.view(np.uint32), dtype=np.uint32)
+    return read_array(file, shape, np.dtype(_ELEMENTS[code]))
+
+
+def _widened(bits: np.ndarray) -> np.ndarray:
+    """A bfloat16 is the upper half of a float32."""
+    wide = np.empty(bits.shape, np.float32)
+    np.left_shift(bits, 16, out=wide.view(np.uint32), dtype=np.uint32)
     return wide

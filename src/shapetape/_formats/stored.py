@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapetape._core.value import Notes
+from shapetape._devices.dtypes import is_bfloat16
 from shapetape._shapes.sizes import MAX_RANK
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -38,6 +39,13 @@ class Stored:
     notes: Notes | None = None
     # The dtype that `read` gives, if the header says so.
     dtype: np.dtype | None = None
+    # For a tensor that is stored in bfloat16, which `read` widens: the same without that.
+    read_bfloat16: Callable[[], np.ndarray] | None = None
+
+    def read_for(self, dtype: np.dtype | None) -> np.ndarray:
+        """`read`, with no detour through float32 if the elements are wanted in the file's bfloat16."""
+        as_stored = dtype is not None and is_bfloat16(dtype) and self.read_bfloat16
+        return (as_stored or self.read)()
 
 
 @dataclass(frozen=True)

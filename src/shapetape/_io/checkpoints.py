@@ -15,9 +15,10 @@ from shapetape._core.randomness import default_generator
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Value
 from shapetape._devices import CPU
+from shapetape._devices.dtypes import bfloat16
 from shapetape._formats.extensions import opened, write
 from shapetape._formats.plain_values import plain
-from shapetape._formats.stored import Contents, StrPath
+from shapetape._formats.stored import Contents, Stored, StrPath
 from shapetape._io.matching import Match, commit, part_of, refusal
 from shapetape._tensor.conversion import exact_tensor
 from shapetape._tensor.files import tensor_of
@@ -49,7 +50,7 @@ def load_checkpoint(path: StrPath, /, **parts: Any) -> dict[str, Any]:
             raise ValueError(f"cannot load {path}: it is not a checkpoint; use model.load or st.load")
         stored = {**contents.tensors, **{x: contents.tensors[kept] for x, kept in contents.ties.items()}}
         lone = [name for name in contents.checkpoint["parts"] if name in stored and name not in parts]
-        values = {**contents.checkpoint["values"], **{name: tensor_of(stored[name], CPU) for name in lone}}
+        values = {**contents.checkpoint["values"], **{name: _as_saved(stored[name]) for name in lone}}
         restore(f"load_checkpoint {path}", parts, contents)
     return values
 
@@ -93,8 +94,12 @@ def restore(operation: str, parts: Mapping[str, Any], contents: Contents) -> Non
             faults.append(f"{name}: missing from the source, whose parts are {held}")
             continue
         old, new = _staged(old), _staged(old)
+        source = part_of(contents, name)
+        for key in getattr(part, "_optional_state", tuple)():
+            if key not in source.tensors:
+                del new[key]
         tensors = {key: item for key, item in new.items() if isinstance(item, Value)}
-        match = Match(tensors, part_of(contents, name), strict=True)
+        match = Match(tensors, source, strict=True)
         faults += match.faults(name if "" in old else f"{name}.")
         commit(operation, match.edits)
         faults += _take_rest(name, new, saved[name])
@@ -106,6 +111,10 @@ def restore(operation: str, parts: Mapping[str, Any], contents: Contents) -> Non
             _put(operation, part, new)
             undo.callback(_put, operation, part, old)
         undo.pop_all()
+
+
+def _as_saved(stored: Stored) -> Any:
+    return tensor_of(stored, CPU, None if stored.read_bfloat16 is None else bfloat16())
 
 
 def _state(part: Any) -> dict[str, Any] | None:

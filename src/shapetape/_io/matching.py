@@ -85,7 +85,7 @@ class Match:
             first, first_stored, first_array = seen.get(target._id, (name, None, None))
             if stored is first_stored:
                 continue
-            array = offered = stored.read()
+            array = offered = stored.read_for(target.dtype)
             try:
                 array = _converted(array, target.dtype)
                 array = array if isinstance(array, SymbolicArray) else transfer(array, target.device)

@@ -21,6 +21,7 @@ import numpy as np
 from shapetape import nn
 from shapetape._analysis.cells import UNKNOWN, hide_from_functions
 from shapetape._analysis.names import names_read_at_once, read_names
+from shapetape._devices.dtypes import kind_letter
 from shapetape._notebook.definitions import Definitions
 from shapetape._shapes.dim import Dim, same_name
 from shapetape._tensor import Tensor
@@ -73,7 +74,7 @@ class LiveModule:
     def array_as_tensor(self, name: str) -> str | None:
         """A global of the module with the shape and kind of a NumPy array, whose own type has no sizes."""
         array = self._namespace.get(name)
-        if type(array) is not np.ndarray or array.dtype.kind not in "fiub" or array.ndim > 8:
+        if type(array) is not np.ndarray or kind_letter(array.dtype) not in "fiub" or array.ndim > 8:
             return None
         self._lines.append(f"_array_{name} = {self._zeros(array)}")
         self.names.add(f"_array_{name}")

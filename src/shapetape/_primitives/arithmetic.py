@@ -9,7 +9,7 @@ import numpy as np
 
 from shapetape._core.primitive import NUMBERS, Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import BOOL, is_real
+from shapetape._devices.dtypes import BOOL, is_half, is_real
 from shapetape._kernels.specs import expression
 from shapetape._primitives import layout
 from shapetape._primitives.builders import like_first, pointwise
@@ -34,11 +34,16 @@ def _guarded_mul(xp: Any, change: Array, partial: Array) -> Array:
     return xp.where(change == 0, product.dtype.type(0), product)
 
 
-def _where(xp: Any, condition: Array, a: Operand, b: Operand) -> Array:
+def _where(xp: Any, condition: Array, a: Any, b: Any) -> Array:
     # NumPy branches at every element, and guesses wrong at half of a ReLU's or a dropout's. Choosing
     # against zero, as every gradient does, is a product of the bits.
     if xp is np and type(b) is int and b == 0 and a.size > 256 and is_real(a.dtype):
         return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)
+    # Here, unlike in arithmetic, NumPy lets a Python float widen bfloat16.
+    if type(a) is float and type(b) is np.ndarray and is_half(b.dtype):
+        a = b.dtype.type(a)
+    elif type(b) is float and type(a) is np.ndarray and is_half(a.dtype):
+        b = a.dtype.type(b)
     return xp.where(condition, a, b)
 
 

@@ -12,7 +12,7 @@ from shapetape._core.context import SymbolicArray
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._core.value import Value
 from shapetape._devices import Array, device_of
-from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64
+from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, is_half
 from shapetape._devices.hollow import Hollow
 from shapetape._kernels.specs.attention import grouped_shape
 from shapetape._primitives.arithmetic import add, cast, div, eq, le, mul, sub, where
@@ -25,7 +25,7 @@ from shapetape._primitives.reductions import reduce_max, reduce_sum
 def _grouped(k: Operand, *operands: Operand) -> list[Operand]:
     """The operands with their heads in groups, so that keys broadcast; float16 would overflow the scores."""
     grouped = (reshape_to(x, grouped_shape(x.shape, k.shape)) for x in operands)
-    return [cast(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in grouped]
+    return [cast(x, dtype=FLOAT32) if is_half(x.dtype) else x for x in grouped]
 
 
 def _restored(x: Operand, shape: tuple[int, ...], dtype: np.dtype) -> Operand:

@@ -12,7 +12,7 @@ import numpy as np
 
 from shapetape._core.primitive import Primitive
 from shapetape._devices import Array
-from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._devices.dtypes import FLOAT32, is_half
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.expression import Expression
 from shapetape._primitives.builders import Rule, pointwise
@@ -58,8 +58,8 @@ def formula(name: str, compute: Callable[..., Any], scaling: Rule, kernel: str |
     """
 
     def on_arrays(xp: Any, x: Array, **params: Any) -> Array:
-        if x.dtype == FLOAT16:
-            return on_arrays(xp, x.astype(FLOAT32), **params).astype(FLOAT16)
+        if is_half(x.dtype):
+            return on_arrays(xp, x.astype(FLOAT32), **params).astype(x.dtype)
         if xp is not np or x.size <= _BLOCK:
             return compute(xp, x, **params)
         flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
@@ -68,7 +68,7 @@ def formula(name: str, compute: Callable[..., Any], scaling: Rule, kernel: str |
         return result.reshape(x.shape)
 
     def fused(x: Expression, **params: Any) -> Expression:
-        widened = expression.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+        widened = expression.cast(x, FLOAT32) if is_half(x.dtype) else x
         return expression.cast(compute(_FUSED, widened, **params), x.dtype)
 
     # Small arrays never reach the native form, so a function that has none would fail only on a large one.

@@ -10,18 +10,18 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import FLOAT16, FLOAT32
+from shapetape._devices.dtypes import FLOAT32, is_half
 from shapetape._kernels.specs.view import broadcast_shapes
 from shapetape._primitives.builders import each, linear_in_each
 from shapetape._primitives.layout import align_batches, reshape_to, sum_to
 
 
 def _kernel(xp: Any, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
-    if a.ndim == b.ndim == 2 and a.itemsize != FLOAT16.itemsize:
+    if a.ndim == b.ndim == 2 and not is_half(a.dtype):
         return (a.T if transpose_a else a).dot(b.T if transpose_b else b)  # Quicker to call than `@`.
-    if a.dtype == FLOAT16 and xp is np:
+    if is_half(a.dtype) and xp is np:
         # Unlike cuBLAS, the host's BLAS has no half precision. NumPy's own loop is a hundred times slower.
-        return _kernel(xp, a.astype(FLOAT32), b.astype(FLOAT32), transpose_a, transpose_b).astype(FLOAT16)
+        return _kernel(xp, a.astype(FLOAT32), b.astype(FLOAT32), transpose_a, transpose_b).astype(a.dtype)
     a = a.swapaxes(-1, -2) if transpose_a else a
     b = b.swapaxes(-1, -2) if transpose_b else b
     if a.ndim > 2 and b.ndim == 2:
@@ -82,4 +82,12 @@ matmul: Primitive = linear_in_each(
         batch=_batch,
         work=_work,
     )
+)
+
+# `matmul` in float32, of operands that may be in half precision. Only the compiler's rewrites make it.
+widening_matmul: Primitive = Primitive(
+    "matmul",
+    kernel=lambda xp, a, b, **flags: _kernel(xp, a.astype(FLOAT32), b.astype(FLOAT32), **flags),
+    infer=lambda a, b, **flags: Spec(_infer(a, b, **flags).shape, FLOAT32),
+    batch=lambda batched, *operands, **flags: widening_matmul(*align_batches(batched, operands), **flags),
 )

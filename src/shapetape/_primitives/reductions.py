@@ -10,7 +10,7 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, is_real
+from shapetape._devices.dtypes import FLOAT32, FLOAT64, INT64, is_half, is_real
 from shapetape._primitives.arithmetic import cast, div, eq, guarded_mul, mul, ne
 from shapetape._primitives.bits import bit_or
 from shapetape._primitives.builders import each, linear_in_each, per_element
@@ -73,7 +73,7 @@ def weighted(name: str, kernel: Callable[..., Array], partials: Callable[..., Op
 def accurate_sum(xp: Any, x: Array, axes: Shape, keepdims: bool) -> Array:
     """The kernel of `reduce_sum`: a long sum does not stall where its total dwarfs each term."""
     accumulator = x.dtype
-    if accumulator == FLOAT16:
+    if is_half(accumulator):
         accumulator = FLOAT64
     elif x.size > _SHORT_SUM and accumulator == FLOAT32 and axes:
         # NumPy adds pairwise only along contiguous memory.
@@ -83,6 +83,10 @@ def accurate_sum(xp: Any, x: Array, axes: Shape, keepdims: bool) -> Array:
     # NumPy's `sum` is a Python function around this one.
     total = (xp.add.reduce if xp is np else xp.sum)(x, axes, accumulator, None, keepdims)
     return total if accumulator is x.dtype else total.astype(x.dtype)
+
+
+def _product(xp: Any, x: Array, axes: Shape, keepdims: bool) -> Array:
+    return x.prod(axes, FLOAT32 if is_half(x.dtype) else x.dtype, None, keepdims).astype(x.dtype, copy=False)
 
 
 def _share_among_ties(extreme: Operand, x: Operand, axes: Shape) -> Operand:
@@ -141,9 +145,7 @@ integer_sum: Primitive = _reduction(
 
 reduce_max = weighted("max", lambda xp, x, axes, keepdims: x.max(axes, None, keepdims), _share_among_ties)
 reduce_min = weighted("min", lambda xp, x, axes, keepdims: x.min(axes, None, keepdims), _share_among_ties)
-reduce_prod = weighted(
-    "prod", lambda xp, x, axes, keepdims: x.prod(axes, x.dtype, None, keepdims), _product_of_others
-)
+reduce_prod = weighted("prod", _product, _product_of_others)
 
 # These two take exactly one axis, and give the first position among ties.
 argmax = _reduction("argmax", lambda xp, x, axes, keepdims: x.argmax(axes[0], keepdims=keepdims), INT64)

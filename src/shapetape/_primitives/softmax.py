@@ -8,17 +8,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import Array
+from shapetape._devices.dtypes import largest
 from shapetape._primitives.arithmetic import add, div, guarded_mul, maximum, minimum, mul, sub
 from shapetape._primitives.builders import each, like_first, per_element
 from shapetape._primitives.elementary import exp, log
 from shapetape._primitives.layout import Shape, full_like, past_batch, reshape_to
 from shapetape._primitives.reductions import accurate_sum, reduce_max, reduce_sum, reduced_shape, weighted
-
-_LARGEST = {np.dtype(name): float(np.finfo(name).max) for name in ("float16", "float32", "float64")}
 
 
 def _sum(x: Operand, axes: Shape) -> Operand:
@@ -27,11 +24,11 @@ def _sum(x: Operand, axes: Shape) -> Operand:
 
 def _peak(x: Operand, axes: Shape) -> Operand:
     """The maximum, kept finite below. `exp(x - peak)` adds up to at least 1, or else to 0."""
-    return maximum(reduce_max(x, axes=axes, keepdims=True), -_LARGEST[x.dtype])
+    return maximum(reduce_max(x, axes=axes, keepdims=True), -largest(x.dtype))
 
 
 def _peak_of_array(xp: Any, x: Array, axes: Shape) -> Array:
-    return xp.maximum(x.max(axes, None, True), -_LARGEST[x.dtype])
+    return xp.maximum(x.max(axes, None, True), -largest(x.dtype))
 
 
 def _softmax_kernel(xp: Any, x: Array, axes: Shape) -> Array:
@@ -71,7 +68,7 @@ def _logsumexp_kernel(xp: Any, x: Array, axes: Shape, keepdims: bool) -> Array:
     shape = reduced_shape(x.shape, axes, keepdims)
     if not x.size:
         return xp.full(shape, -math.inf, x.dtype)
-    peak = xp.minimum(_peak_of_array(xp, x, axes), _LARGEST[x.dtype])
+    peak = xp.minimum(_peak_of_array(xp, x, axes), largest(x.dtype))
     return (peak + xp.log(accurate_sum(xp, xp.exp(x - peak), axes, True))).reshape(shape)
 
 
@@ -79,7 +76,7 @@ def _expand_logsumexp(x: Operand, axes: Shape, keepdims: bool) -> Operand:
     shape = reduced_shape(x.shape, axes, keepdims)
     if 0 in x.shape:
         return full_like(x, -math.inf, shape)
-    peak = minimum(_peak(x, axes), _LARGEST[x.dtype])
+    peak = minimum(_peak(x, axes), largest(x.dtype))
     return reshape_to(add(peak, log(_sum(exp(sub(x, peak)), axes))), shape)
 
 

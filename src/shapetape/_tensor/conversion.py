@@ -17,7 +17,7 @@ from shapetape._core.origins import History, Owed
 from shapetape._core.value import Box, Value
 from shapetape._devices import Array, device_of, parse_device, transfer
 from shapetape._devices.casting import check_range, copy_as, exact_copy, exact_dtype
-from shapetape._devices.dtypes import SUPPORTED, kind_letter, kind_order, parse_dtype
+from shapetape._devices.dtypes import is_supported, kind_letter, kind_order, parse_dtype
 from shapetape._devices.hollow import dry
 from shapetape._primitives import arithmetic, layout
 from shapetape._shapes import ShapeError
@@ -152,7 +152,9 @@ def _as_array(operation: str, data: Any) -> Array:
     if type(data).__module__.partition(".")[0] == "cupy":
         return data
     try:
-        array = data if type(data) is np.ndarray and data.dtype in SUPPORTED else plain_array(operation, data)
+        array = (
+            data if type(data) is np.ndarray and is_supported(data.dtype) else plain_array(operation, data)
+        )
     except ValueError as error:
         if "inhomogeneous" not in str(error):
             raise
@@ -193,7 +195,7 @@ def _choose_dtype(
             "convert it on purpose with dtype="
         )
     own = own.newbyteorder("=")
-    return parse_dtype(own) if kind is found and kind is not Real and own in SUPPORTED else usual_dtype(kind)
+    return parse_dtype(own) if kind is found and kind is not Real and is_supported(own) else usual_dtype(kind)
 
 
 def dtype_of_kind(operation: str, asked: DTypeLike | None, kind: type[Kind] | None) -> np.dtype:

@@ -13,6 +13,7 @@ from shapetape._core.contents import adopt
 from shapetape._core.value import Value
 from shapetape._devices import parse_device, transfer
 from shapetape._devices.casting import check_range
+from shapetape._devices.dtypes import parse_dtype
 from shapetape._formats.axis_names import comparable_shape, known_shape
 from shapetape._formats.extensions import opened, write
 from shapetape._formats.stored import ONLY, Contents, Stored, StrPath
@@ -40,18 +41,26 @@ def save(tensors: Value | Mapping[str, Any], path: StrPath) -> None:
     write({name: exact_tensor(f"save: {name!r}", x) for name, x in named.items()}, Path(path))
 
 
-def load(path: StrPath, name: str | None = None, *, device: str | None = None, palette: bool = True) -> Any:
+def load(
+    path: StrPath,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    palette: bool = True,
+) -> Any:
     """The tensor in a file, or a dict of them if they have names; `name` reads just that one.
 
     The extension tells the format: .safetensors, .npy, .npz, .bin (EDDL's), IDX (MNIST's, gzipped or not)
     or an image, which comes channels first. Every value is kept as it is, and so float64 stays float64.
+    bfloat16 becomes float32. `dtype` converts the one tensor, or those in the dict that are of its kind.
     With `palette=False`, an image with a palette gives its indices, such as class labels, not their colours.
     """
-    target = parse_device(device)
+    target, wanted = parse_device(device), None if dtype is None else parse_dtype(dtype)
     with opened(Path(path), palette) as contents:
         if name is not None or list(contents.tensors) == [ONLY]:
-            return tensor_of(_choose(contents, path, name), target)
-        tensors = {key: tensor_of(stored, target) for key, stored in contents.tensors.items()}
+            return tensor_of(_choose(contents, path, name), target, wanted)
+        tensors = {key: tensor_of(x, target, _of_kind(x, wanted)) for key, x in contents.tensors.items()}
         return tensors | {key: tensors[kept].clone() for key, kept in contents.ties.items()}
 
 
@@ -70,13 +79,8 @@ def load_typed(
         shape = declaration.match_shape(
             operation, "the file", comparable_shape(stored, declaration.forms(len(stored.names or ()))), {}
         )
-        array = stored.read()
-    if dtype is not None:
-        chosen = dtype_of_kind(operation, dtype, kind)
-        check_range(operation, array, chosen)
-        with np.errstate(over="ignore"):
-            array = array.astype(chosen, copy=False)
-    elif kind is not None and kind is not kind_of(array.dtype):
+        array = _read(operation, stored, None if dtype is None else dtype_of_kind(operation, dtype, kind))
+    if kind is not None and kind is not kind_of(array.dtype):
         raise TypeError(
             f"{operation}: expected {kind.__name__} elements, but the file holds {array.dtype}; "
             f"convert on purpose with dtype={usual_dtype(kind).name!r}"
@@ -84,9 +88,25 @@ def load_typed(
     return _labelled(array, shape, stored, target)
 
 
-def tensor_of(stored: Stored, device: str) -> Any:
+def tensor_of(stored: Stored, device: str, dtype: np.dtype | None = None) -> Any:
     """Read a stored tensor, with its axis names and notes."""
-    return _labelled(stored.read(), known_shape(stored), stored, device)
+    return _labelled(_read("load", stored, dtype), known_shape(stored), stored, device)
+
+
+def _read(operation: str, stored: Stored, dtype: np.dtype | None) -> np.ndarray:
+    array = stored.read_for(dtype)
+    if dtype is None:
+        return array
+    check_range(operation, array, dtype)
+    with np.errstate(over="ignore"):
+        return array.astype(dtype, copy=False)
+
+
+def _of_kind(stored: Stored, dtype: np.dtype | None) -> np.dtype | None:
+    """`dtype`, if the stored elements are of its kind."""
+    if dtype is None or stored.dtype is None or kind_of(stored.dtype) is not kind_of(dtype):
+        return None
+    return dtype
 
 
 def _labelled(array: np.ndarray, shape: tuple[int, ...], stored: Stored, device: str) -> Any:

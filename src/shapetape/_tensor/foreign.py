@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from shapetape._core.errors import TapeError
-from shapetape._devices.dtypes import kind_letter
+from shapetape._devices.dlpack import imported
+from shapetape._devices.dtypes import bfloat16, is_bfloat16, kind_letter
 
 
 def is_instance(data: object, module: str, name: str) -> bool:
@@ -32,10 +33,13 @@ def refuse_torch_gradient(operation: str, data: Any) -> None:
 
 
 def plain_array(operation: str, data: Any) -> np.ndarray:
-    """`data` in one of NumPy's own dtypes, with every value kept. It may share memory with `data`."""
+    """`data` in bfloat16 or a dtype of NumPy's own, with every value kept. It may share their memory."""
     if is_instance(data, "torch", "Tensor"):
         refuse_torch_gradient(operation, data)
-        # Floating-point types that NumPy lacks all fit in float32.
+        if str(data.dtype) == "torch.bfloat16":
+            bits = data.detach().resolve_neg().view(sys.modules["torch"].int16)
+            return bits.numpy(force=True).view(bfloat16())  # type: ignore[no-any-return]
+        # The other floating-point types that NumPy lacks all fit in float32.
         narrow = data.is_floating_point() and data.itemsize < 4 and str(data.dtype) != "torch.float16"
         return (data.float() if narrow else data).numpy(force=True)  # type: ignore[no-any-return]
     if is_instance(data, "pandas", "DataFrame") and len(data.columns):
@@ -49,7 +53,7 @@ def plain_array(operation: str, data: Any) -> np.ndarray:
             f"{operation}: the array has masked elements; choose their value with .filled(value)"
         )
     only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
-    array: np.ndarray = np.from_dlpack(data) if only_dlpack else np.asarray(data)
+    array: np.ndarray = imported(data) if only_dlpack else np.asarray(data)
     if array.dtype.names:
         return _side_by_side(
             operation,
@@ -58,7 +62,8 @@ def plain_array(operation: str, data: Any) -> np.ndarray:
                 for name in array.dtype.names
             ),
         )
-    if array.dtype.type.__module__ == "ml_dtypes":  # JAX's bfloat16, 8-bit floats and 4-bit integers.
+    if array.dtype.type.__module__ == "ml_dtypes" and not is_bfloat16(array.dtype):
+        # JAX's 8-bit floats and 4-bit integers.
         return array.astype(np.int32 if "int" in array.dtype.name else np.float32)
     return _from_objects(array)
 

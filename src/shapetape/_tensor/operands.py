@@ -39,7 +39,7 @@ def binary(operation: str, primitive: Primitive, a: Any, b: Any, least: np.dtype
                 return computed(primitive, a._axes, a, b)
             if isinstance(b, Value) and b._axes is a._axes and b._data.dtype is dtype:
                 return computed(primitive, a._axes, a, b)
-    if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS):
+    if _is_operand(a) and _is_operand(b):
         return elementwise(operation, primitive, a, b, least=least)
     return NotImplemented  # type: ignore[no-any-return]
 
@@ -128,8 +128,13 @@ def tensor_argument(operation: str, argument: Any) -> Any:
     return argument
 
 
+def _is_operand(x: Any) -> bool:
+    # An element of a bfloat16 array is of none of NumPy's classes of number.
+    return isinstance(x, _OPERANDS) or (isinstance(x, np.generic) and is_real(x.dtype))
+
+
 def _plain(operation: str, operand: Any) -> Any:
-    if not isinstance(operand, _OPERANDS):
+    if not _is_operand(operand):
         raise TypeError(f"{operation}: expected a tensor or a number, not {type(operand).__name__}")
     if isinstance(operand, (np.generic, np.ndarray)):
         if kind_letter(operand.dtype) not in "biuf":

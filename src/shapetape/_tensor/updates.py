@@ -20,7 +20,7 @@ from shapetape._core.primitive import DIRECT, NUMBERS, Spec
 from shapetape._core.turns import in_turn
 from shapetape._core.value import Box, Value, as_view_of, new_value
 from shapetape._devices import Array, device_of, run_on
-from shapetape._devices.dtypes import FLOAT16
+from shapetape._devices.dtypes import is_half
 from shapetape._devices.hollow import dry
 from shapetape._primitives import layout
 from shapetape._primitives.several import Bundle, MultiPrimitive
@@ -93,7 +93,7 @@ class Transaction:
                 self._kernels.append(kernel)
                 continue
             self._staged_bytes += len(targets) * array.nbytes
-            if array.itemsize > FLOAT16.itemsize:
+            if not is_half(array.dtype):
                 small.append(update)
             else:
                 self._rewrite_tensors(rule, settings, update)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shapetape._devices.dtypes import FLOAT32, is_half, limits_of
 from shapetape._tensor import Tensor, where
 from shapetape._tensor.conversion import converted
 from shapetape.distributions._distribution import Distribution, Parameters, as_real, times_log
@@ -155,7 +156,7 @@ class Dirichlet(Distribution[Parameters]):
 
     def _log_prob(self: Dirichlet[Any], value: Any) -> Any:
         x = as_real(value, self.concentration)
-        slack = float(np.finfo(np.float16 if x.dtype.itemsize == 2 else np.float32).eps) ** 0.5
+        slack = float(limits_of(x.dtype if is_half(x.dtype) else FLOAT32).eps) ** 0.5
         problem = "a value's last axis must hold shares that add up to 1"
         self._require(lambda: (x >= 0) & ((x.sum(-1, keepdims=True) - 1).abs() < slack), problem)
         return times_log(self.concentration - 1, x.log()).sum(-1) - self._log_beta()
@@ -174,5 +175,5 @@ def _are_positive(*parameters: Any) -> Any:
 
 def _inside(drawn: Any, like: Any, end: float) -> Any:
     """A draw in the dtype of `like`, kept from rounding to 0 or `end`, where the density degenerates."""
-    limits = np.finfo(like.dtype)
+    limits = limits_of(like.dtype)
     return converted(drawn, like.dtype).clamp(float(limits.tiny), end * (1 - float(limits.epsneg)))

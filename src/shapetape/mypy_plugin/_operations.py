@@ -30,7 +30,11 @@ from shapetape.mypy_plugin._tensors import (
 )
 from shapetape.mypy_plugin._walking import parts
 
-_DTYPE_PREFIXES = {"boolean": ("bool",), "integer": ("int", "uint"), "real": ("float", "double", "half")}
+_DTYPE_PREFIXES = {
+    "boolean": ("bool",),
+    "integer": ("int", "uint"),
+    "real": ("float", "bfloat", "double", "half"),
+}
 _WHY_UNTAPED = {
     "trace": "the tensor already has a tape; use it as it is, or detach() it first",
     "traced": "the tensor already has a tape; use it as it is, or detach() it first",

@@ -46,6 +46,7 @@ from shapetape.nn._functions import (
     normalize,
     pad_sequence,
 )
+from shapetape.nn._initial import skip_init
 from shapetape.nn._linear import Embedding, Linear
 from shapetape.nn._losses import (
     binary_cross_entropy_with_logits,
@@ -157,6 +158,7 @@ __all__ = [
     "nll_loss",
     "normalize",
     "pad_sequence",
+    "skip_init",
     "spectral_norm",
 ]
 

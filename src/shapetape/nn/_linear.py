@@ -13,7 +13,7 @@ from shapetape._tensor.functional.layers import look_up
 from shapetape._tensor.methods.products import linear
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out
-from shapetape.nn._initial import normal, optional, scaled
+from shapetape.nn._initial import is_skipping, normal, optional, scaled
 from shapetape.nn._module import Module
 
 
@@ -76,7 +76,7 @@ class Embedding(Module, Generic[In, Out]):
         self.padding_idx = None if padding_idx is None else padding_idx % rows
         with default_dtype(dtype):
             self.weight = normal((rows, width))
-        if padding_idx is not None:
+        if padding_idx is not None and not is_skipping():
             self.weight[padding_idx] = 0.0
 
     def forward(self, indices: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.resolve import consult, resolve
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real
+from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._shapes import ShapeError, rules
 from shapetape._shapes.layers import class_losses, reduced_loss, weighted
 from shapetape._tensor import Tensor
@@ -178,7 +178,7 @@ def _class_operands(op: str, scores: Tensor, labels: Tensor, weight: Tensor | No
     if not scores.shape[-1]:
         raise ShapeError(f"{op}: there are no classes: {rules.format_shape(scores.shape)}")
     operands = on_one_tape(op, scores, labels, weight)
-    if scores.dtype == FLOAT16:  # The sum over many classes would overflow.
+    if is_half(scores.dtype):  # The sum over many classes would overflow.
         operands[0] = converted(operands[0], FLOAT32)
     return operands
 

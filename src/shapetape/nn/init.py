@@ -18,6 +18,8 @@ from shapetape._core.value import Value
 from shapetape._shapes import ShapeError
 from shapetape._shapes.rules import format_shape
 from shapetape._tensor.operands import one_of, real, tensor_argument
+from shapetape._tensor.types.parameter import Parameter
+from shapetape.nn._initial import is_skipping
 
 __all__ = [
     "calculate_gain",
@@ -166,7 +168,11 @@ def _fans(operation: str, tensor: Value) -> tuple[int, int]:
 
 
 def _filled(operation: str, tensor: _Tensor, rng: _Rng, draw: Callable[..., np.ndarray]) -> _Tensor:
-    _editable(operation, real(operation, tensor)).randomize(rng or default_generator(), draw)
+    editable = _editable(operation, real(operation, tensor))
+    if is_skipping() and isinstance(editable, Parameter):
+        editable.copy_(math.nan)
+    else:
+        editable.randomize(rng or default_generator(), draw)
     return tensor
 
 

@@ -30,8 +30,11 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         allow_unused: bool = False,
+        master_weights: bool = True,
     ) -> None:
-        super().__init__(params, lr, SGDRule(momentum, dampening, weight_decay, nesterov), allow_unused)
+        super().__init__(
+            params, lr, SGDRule(momentum, dampening, weight_decay, nesterov), allow_unused, master_weights
+        )
 
 
 class Adam(Optimizer):
@@ -51,8 +54,11 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         allow_unused: bool = False,
+        master_weights: bool = True,
     ) -> None:
-        super().__init__(params, lr, AdamRule(betas, eps, weight_decay, amsgrad), allow_unused)
+        super().__init__(
+            params, lr, AdamRule(betas, eps, weight_decay, amsgrad), allow_unused, master_weights
+        )
 
 
 class AdamW(Adam):
@@ -68,8 +74,11 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         allow_unused: bool = False,
+        master_weights: bool = True,
     ) -> None:
-        Optimizer.__init__(self, params, lr, AdamWRule(betas, eps, weight_decay, amsgrad), allow_unused)
+        Optimizer.__init__(
+            self, params, lr, AdamWRule(betas, eps, weight_decay, amsgrad), allow_unused, master_weights
+        )
 
 
 class RMSprop(Optimizer):
@@ -91,5 +100,12 @@ class RMSprop(Optimizer):
         centered: bool = False,
         *,
         allow_unused: bool = False,
+        master_weights: bool = True,
     ) -> None:
-        super().__init__(params, lr, RMSpropRule(alpha, eps, weight_decay, momentum, centered), allow_unused)
+        super().__init__(
+            params,
+            lr,
+            RMSpropRule(alpha, eps, weight_decay, momentum, centered),
+            allow_unused,
+            master_weights,
+        )

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from shapetape._core.context import depends_on
 from shapetape._core.resolve import resolve
-from shapetape._devices.dtypes import is_real
+from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._shapes import rules
 from shapetape._tensor import Index0D, where, zeros
 from shapetape._tensor.methods.reductions import summable
 from shapetape._tensor.operands import real_number
+from shapetape._tensor.updates import relocate
 from shapetape.nn import Module, Parameter
 
 _Model = TypeVar("_Model", bound=Module)
@@ -24,6 +25,7 @@ class AveragedModel(Module, Generic[_Model]):
 
     With `decay` it is the exponential moving average, and without it the plain mean. The first update copies.
     Buffers, such as batch statistics, are copied at each update, or averaged too with `use_buffers`.
+    Half-precision weights are averaged and kept in float32, where small changes are not rounded away.
 
     >>> layer = nn.Linear(1, 1)
     >>> average = optim.AveragedModel(layer, decay=0.75)
@@ -43,6 +45,9 @@ class AveragedModel(Module, Generic[_Model]):
         if decay is not None and not 0 <= real_number(_NAME, decay, "the decay") <= 1:
             raise ValueError(f"{_NAME}: the decay must be in [0, 1], not {decay}")
         self.module = copy.deepcopy(model).requires_grad_(False)
+        for x in self.module.parameters():
+            if is_half(x.dtype):
+                relocate(x, FLOAT32, x.device)
         self.decay, self.use_buffers = decay, use_buffers
         self.n_averaged = zeros(dtype="int64")
 

@@ -15,14 +15,14 @@ from shapetape._core.errors import TapeError
 from shapetape._core.resolve import resolve
 from shapetape._core.turns import in_turn
 from shapetape._devices import Array, device_of
-from shapetape._devices.dtypes import FLOAT64, is_real
+from shapetape._devices.dtypes import FLOAT64, is_half, is_real
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, tensor
 from shapetape._tensor.operands import tensor_argument
-from shapetape._tensor.updates import Element, Transaction, readable, relocate, snapshot_of
+from shapetape._tensor.updates import Element, Transaction, Update, readable, relocate, snapshot_of
 from shapetape.optim._oversight import Oversight, listing
-from shapetape.optim._rules import ScheduledMomentum
-from shapetape.optim._settings import ParamGroup, Setting, changed
+from shapetape.optim._rules import OnMasterWeight, ScheduledMomentum
+from shapetape.optim._settings import MASTER, ParamGroup, Setting, changed
 
 
 class HasParameters(Protocol):
@@ -68,7 +68,8 @@ class _StateIds:
 class Optimizer:
     """The base of the optimisers. It takes a module, tensors, or groups such as `{"params": ..., "lr": ...}`.
 
-    Hyperparameters are attributes. A new `lr` reaches a compiled step with no new capture.
+    Hyperparameters are attributes. A new `lr` reaches a compiled step with no new capture. Steps too small
+    for a half-precision parameter add up in a float32 copy of it, unless `master_weights` is false.
     """
 
     __module__ = "shapetape.optim"
@@ -77,11 +78,15 @@ class Optimizer:
     weight_decay = Setting[float]()
     # A copy has none, since the modules that it knows are those of the original.
     _oversight: Oversight | None = None
+    # For a pickle from before there were any.
+    _master_weights = False
 
-    def __init__(self, params: Groups, lr: float, settings: Any, allow_unused: bool) -> None:
+    def __init__(
+        self, params: Groups, lr: float, settings: Any, allow_unused: bool, master_weights: bool = True
+    ) -> None:
         self._name = type(self).__name__
         self._default_lr, self._defaults = lr, changed(self._name, settings, settings._asdict())
-        self.allow_unused = allow_unused
+        self.allow_unused, self._master_weights = allow_unused, bool(master_weights)
         self._oversight = Oversight(self._name)
         self.param_groups: tuple[ParamGroup, ...] = ()
         given: Any = (
@@ -102,7 +107,8 @@ class Optimizer:
         if not {x.id for x in parameters}.isdisjoint(x.id for x in self.parameters()):
             raise ValueError(f"{self._name}: a parameter is in two groups, so it would be updated twice")
         lr = options.pop("lr", self._default_lr)
-        group = ParamGroup(self._name, parameters, lr, changed(self._name, self._defaults, options))
+        settings = changed(self._name, self._defaults, options)
+        group = ParamGroup(self._name, parameters, lr, settings, self._master_weights)
         self.param_groups += (group,)
         if self._oversight is not None:
             self._oversight.add(parameters)
@@ -133,7 +139,7 @@ class Optimizer:
         in_turn(_StateIds(self.param_groups), self._update_all, due)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the settings, step counts and moments. Parameters go by their position."""
+        """A snapshot of the settings, step counts, moments and master weights. Parameters go by position."""
         return snapshot_of(self._state())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -141,7 +147,11 @@ class Optimizer:
         from shapetape._io import load_into
 
         live, staged = self._state(), self.state_dict()
-        load_into(f"{self._name}.load_state_dict", staged, state_dict, True, None)
+        absent = [
+            x for x in self._optional_state() if isinstance(state_dict, Mapping) and x not in state_dict
+        ]
+        needed = {name: x for name, x in staged.items() if name not in absent}
+        load_into(f"{self._name}.load_state_dict", needed, state_dict, True, None)
         settings = []
         for number, group in enumerate(self.param_groups):
             saved = {
@@ -151,7 +161,7 @@ class Optimizer:
         for group, new in zip(self.param_groups, settings):
             group._settings = new
         for name, target in live.items():
-            target.copy_(staged[name])
+            target.copy_(needed.get(name, 0.0))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_oversight"}
@@ -233,11 +243,22 @@ class Optimizer:
             counts = steps.tolist()
             by_count = {count: factors_of(lr.item(), count) for count in {counts[n] for n in gradients}}
             factors = [by_count[counts[n]] for n in gradients]
-        if settings.moments():
+        halves = {x.dtype for x in gradients.values() if is_half(x.dtype)} if group._master_weights else ()
+        if settings.moments() or halves:
             targets = [[parameters[n], *group._state_of(n)] for n in gradients]
         else:
             targets = [[parameters[n]] for n in gradients]
-        edits.rewrite(type(rule).update, rule, zip(targets, gradients.values(), factors))
+        updates: Iterable[Update] = zip(targets, gradients.values(), factors)
+        for dtype in sorted(halves, key=str):
+            updates = list(updates)
+            mastered = OnMasterWeight(rule, type(rule), dtype, len(settings.moments()))
+            edits.rewrite(OnMasterWeight.update, mastered, [x for x in updates if x[1].dtype == dtype])
+            updates = [x for x in updates if x[1].dtype != dtype]
+        edits.rewrite(type(rule).update, rule, updates)
+
+    def _optional_state(self) -> list[str]:
+        """What a saved state may lack. Without its master weight, a parameter goes on from its own value."""
+        return [name for name in self._state() if name.endswith(MASTER)]
 
     def _state(self) -> dict[str, Tensor]:
         state, first = {}, 0
@@ -246,7 +267,7 @@ class Optimizer:
             for name, value in {"lr": group._lr, "steps": group._steps, **values}.items():
                 state[f"param_groups.{number}.{name}"] = value
             for position in range(len(group._parameters)):
-                for name, moment in zip(group._settings.moments(), group._state_of(position)):
+                for name, moment in zip(group._state_names(position), group._state_of(position)):
                     state[f"state.{first + position}.{name}"] = moment
             first += len(group._parameters)
         return state

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from shapetape._primitives.arithmetic import descend, maximum
+import numpy as np
+
+from shapetape._primitives.arithmetic import descend, eq, maximum, where
 from shapetape._primitives.elementary import sqrt
 
 
@@ -139,3 +141,22 @@ class ScheduledMomentum(NamedTuple):
     def update(self, gradient: Any, momentum: Any, *rest: Any) -> tuple[Any, ...]:
         updated: tuple[Any, ...] = with_momentum(self.rule, momentum).update(gradient, *rest)
         return updated
+
+
+class OnMasterWeight(NamedTuple):
+    """A rule applied to a float32 copy of a half-precision parameter, which is kept after its moments.
+
+    The copy counts only where it still rounds to the parameter. So it can start as zeros, and whatever else
+    changes the parameter, such as a load or a clamp, need not know of it.
+    """
+
+    rule: Any
+    kind: type
+    dtype: np.dtype
+    moments: int
+
+    def update(self, gradient: Any, *rest: Any) -> tuple[Any, ...]:
+        factors, (weight, *moments, master) = rest[: -self.moments - 2], rest[-self.moments - 2 :]
+        exact = where(eq(master.to(self.dtype).to(master.dtype), weight), master, weight)
+        updated = self.rule.update(gradient, *factors, exact, *moments)
+        return *updated, updated[0]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from shapetape._core.context import depends_on
-from shapetape._devices.dtypes import FLOAT64
+from shapetape._devices.dtypes import FLOAT64, is_half
 from shapetape._tensor import Tensor
 from shapetape._tensor.updates import lasting_zeros, relocate
 from shapetape.optim._rules import with_momentum
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from shapetape.optim._optimizer import Optimizer
 
 _Value = TypeVar("_Value")
+
+MASTER = "master_weight"
 
 _FLAGS = ("nesterov", "amsgrad", "centered")
 _MOMENTA = ("momentum", "betas")
@@ -61,9 +63,17 @@ class ParamGroup(Mapping[str, Any]):
     # What a schedule has put in the place of the momentum, or of the first beta. Like `_lr`, it is a tensor,
     # so that a new value needs no new capture.
     _momentum: Tensor | None = None
+    _master_weights = False
 
-    def __init__(self, owner: str, parameters: Sequence[Tensor], lr: float | Tensor, settings: Any) -> None:
-        self._owner = owner
+    def __init__(
+        self,
+        owner: str,
+        parameters: Sequence[Tensor],
+        lr: float | Tensor,
+        settings: Any,
+        master_weights: bool = False,
+    ) -> None:
+        self._owner, self._master_weights = owner, master_weights
         self._parameters = tuple(parameters)
         # A named tuple. Settings shape the update's graph, so a compiled step is guarded by them.
         self._settings = settings
@@ -116,11 +126,17 @@ class ParamGroup(Mapping[str, Any]):
         for position in range(len(self._parameters)):
             self._state_of(position)
 
+    def _state_names(self, position: int) -> tuple[str, ...]:
+        """What is kept for one parameter: its moments, and last any master weight."""
+        names: tuple[str, ...] = self._settings.moments()
+        has_master = self._master_weights and is_half(self._parameters[position]._data.dtype)
+        return (*names, MASTER) if has_master else names
+
     def _state_of(self, position: int) -> list[Tensor]:
-        """The moments of one parameter, made or moved if its settings, dtype or device have changed."""
+        """The state of one parameter, made or moved if its settings, dtype or device have changed."""
         parameter, moments = self._parameters[position], self._moments[position]
         data, state = parameter._data, []
-        for name in self._settings.moments():
+        for name in self._state_names(position):
             moment = moments.get(name)
             # Every eager step asks, and a moment beside its parameter on the host needs no closer look.
             if moment is None or not (

@@ -10,16 +10,19 @@ from shapetape._compiler.passes import assembly
 from shapetape._compiler.passes.assembly import assemble
 from shapetape._compiler.passes.patterns import Number, Op, Rewrites, Uniform, uniform_value
 from shapetape._core.primitive import Operand, Primitive
-from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_real
+from shapetape._devices import CPU
+from shapetape._devices.dtypes import BOOL, FLOAT32, INT32, INT64, is_half, is_real
 from shapetape._graph.graph import Node
 from shapetape._primitives import arithmetic, bits, indexing, layout, pooling, products, reductions, replacing
 from shapetape._primitives.arithmetic import add, eq, gt, lt, mul, ne, where
+from shapetape._primitives.attention import attention, attention_gradient
 from shapetape._primitives.layout import broadcast_to, reshape_to, with_size
 from shapetape._primitives.pooling import unpick, winners
 from shapetape._primitives.reductions import reduce_max, reduce_min, reduce_sum
 
 _ELEMENTS_PER_SORTED_INDEX = 16
 _REDUCTIONS = (reduce_sum, reduce_max, reduce_min, reductions.reduce_prod)
+_FEW_QUERIES = 4
 
 # `where(one_hot, values, 0)`, for a mask that is true once along `axis`: its sum along it is `values`.
 _spread = Primitive(
@@ -61,9 +64,29 @@ def _over_single_elements(node: Node, x: Node) -> Operand | None:
 def _in_a_wider_dtype(node: Node) -> Operand | None:
     """For the dtypes in which kernels neither reduce nor multiply."""
     assert node.primitive is not None
-    if node.dtype not in (BOOL, FLOAT16) or (node.dtype == BOOL and node.primitive is products.matmul):
+    if not (is_half(node.dtype) or (node.dtype == BOOL and node.primitive is not products.matmul)):
         return None
     wide = [_cast(x, INT32 if x.dtype == BOOL else FLOAT32) for x in node.operands]
+    return _cast(node.primitive(*wide, **node.params), node.dtype)
+
+
+def _without_widening(node: Node, a: Node, b: Node) -> Operand | None:
+    """A product reads half precision as it lies, which halves the bytes that it waits for."""
+    narrow = [
+        x.operands[0] if x.primitive is arithmetic.cast and is_half(x.operands[0].dtype) else x
+        for x in (a, b)
+    ]
+    if node.dtype != FLOAT32 or node.device != CPU or all(x.dtype == FLOAT32 for x in narrow):
+        return None
+    return products.widening_matmul(*narrow, **node.params)
+
+
+def _attention_in_float32(node: Node) -> Operand | None:
+    """For its kernel. A few queries are better served by its expansion, whose products copy no keys."""
+    assert node.primitive is not None
+    if not is_half(node.dtype) or node.operands[0].shape[-2] <= _FEW_QUERIES:
+        return None
+    wide = [x if x.dtype == BOOL else _cast(x, FLOAT32) for x in node.operands]
     return _cast(node.primitive(*wide, **node.params), node.dtype)
 
 
@@ -179,11 +202,13 @@ rewritten = Rewrites(
         (Op(replacing.replace_slice, "x", "part"), _whole_replaced),
         # Into terms that have kernels.
         (Op((*_REDUCTIONS, products.matmul)), _in_a_wider_dtype),
+        (Op((attention, attention_gradient)), _attention_in_float32),
         (Op((reductions.argmax, reductions.argmin), "x"), _position_of_extreme),
         (Op(indexing.check_index, "indices"), _unchecked),
         (Op(layout.unslice, "x"), assembly.from_unslice),
         (Op(layout.concat), assembly.from_concat),
         # Fewer large arrays.
+        (Op(products.matmul, "a", "b"), _without_widening),
         (Op(add, Op(assemble, name="a"), Op(assemble, name="b")), assembly.side_by_side),
         (Op(layout.permute, Op(assemble, name="x")), assembly.permuted_pieces),
         (Op(add, "x", _SCATTERED), _add_in_place),

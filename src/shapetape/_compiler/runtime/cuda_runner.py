@@ -17,6 +17,7 @@ from shapetape._compiler.lower.report import report
 from shapetape._core.references import unshared
 from shapetape._devices import Array, copy_of, namespace, run_on, transfer
 from shapetape._devices.cuda_graph import Launch, captured, compiled, new_arena, seconds_each, strided_view
+from shapetape._devices.placement import check_dtype
 from shapetape._graph.graph import Graph
 from shapetape._kernels.cuda.catalogue import KERNELS, module_source
 from shapetape._kernels.cuda.code import FAULT_WORDS, THREADS, Scratch, place_argument, rounded_up
@@ -39,6 +40,8 @@ class CudaRunner:
     in_place = True
 
     def __init__(self, graph: Graph, device: str) -> None:
+        for node in graph.nodes():
+            check_dtype(device, node.dtype)
         self.plan = plan = plan_for(graph, device, KERNELS)
         self._device, self._number = device, int(device.partition(":")[2])
         self._cupy = namespace(device)

@@ -23,7 +23,7 @@ import numpy as np
 
 import shapetape
 from shapetape._core.primitive import Primitive
-from shapetape._devices.dtypes import SUPPORTED
+from shapetape._devices.dtypes import is_supported, parse_dtype
 from shapetape._kernels.cpu.runtime.disk_cache import DiskCache
 
 # Constants that would make a larger entry are cheaper to plan around again than to read.
@@ -75,9 +75,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Primitive):
             return pkgutil.resolve_name, (_name_of(thing),)
-        if isinstance(thing, np.dtype) and thing.isnative and thing in SUPPORTED:
+        if isinstance(thing, np.dtype) and thing.isnative and is_supported(thing):
             # NumPy would unpickle a copy, and eager mode's quickest paths compare dtypes by identity.
-            return np.dtype, (thing.name,)
+            return parse_dtype, (thing.name,)
         named = (
             thing if isinstance(thing, (type, types.FunctionType, types.BuiltinFunctionType)) else type(thing)
         )

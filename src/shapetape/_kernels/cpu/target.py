@@ -13,7 +13,10 @@ from pathlib import Path
 from shapetape._kernels.cpu.runtime.threads import get_num_threads, read_system_file
 from shapetape._kernels.sizes import lift
 
-ITEM_SIZE = {"bool": 1, "uint8": 1, "float16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
+# These are computed in float32.
+HALVES = ("float16", "bfloat16")
+ITEM_SIZE = {"bool": 1, "uint8": 1, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
+ITEM_SIZE |= dict.fromkeys(HALVES, 2)
 
 # Costs are counted in vector instructions. Handing a stage to the pool and collecting it again costs
 # about as much as a thousand or two of them, so a task must be worth several times that.
@@ -39,8 +42,8 @@ class Target:
     threads: int = 1
 
     def lanes(self, dtype: str = "float32") -> int:
-        """How many elements fill a vector register. float16 is computed in float32."""
-        return self.vector_bytes // ITEM_SIZE["float32" if dtype == "float16" else dtype]
+        """How many elements fill a vector register."""
+        return self.vector_bytes // ITEM_SIZE["float32" if dtype in HALVES else dtype]
 
     def tasks(self, cost: float, limit: int) -> int:
         """How many tasks, `limit` at most, to make of work worth `cost` vector instructions."""

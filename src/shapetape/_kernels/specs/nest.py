@@ -16,7 +16,7 @@ from shapetape._kernels.specs.access import Access, Store
 from shapetape._kernels.specs.expression import Expression
 
 Combine: TypeAlias = Literal["sum", "prod", "max", "min"]
-"""How a reduction joins two values. `max` and `min` pass NaN on. Values are never bool or float16."""
+"""How a reduction joins two values. `max` and `min` pass NaN on. Values are never bool or half precision."""
 
 
 @dataclass(frozen=True, slots=True)

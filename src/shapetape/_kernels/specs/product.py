@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from shapetape._kernels.specs.access import Access, Epilogue
 
 
@@ -13,7 +15,8 @@ class MatrixProduct:
 
     The strides of `left` follow the axes `(*batch, rows, depth)`, those of `right` follow
     `(*batch, depth, columns)`, and the epilogue's follow `(*batch, rows, columns)`. The operands may
-    have any strides, and are both float32 or both float64. No store overlaps them.
+    have any strides. They are both float64, or each is float32 or, on the CPU, half precision. No store
+    overlaps them.
     """
 
     batch: tuple[int, ...]
@@ -23,3 +26,8 @@ class MatrixProduct:
     left: Access
     right: Access
     epilogue: Epilogue
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the sums."""
+        return np.promote_types(self.left.dtype, np.float32)

@@ -13,7 +13,7 @@ from shapetape._core.primitive import NUMBERS
 from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device
 from shapetape._devices.casting import check_range
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real, kind_letter, parse_dtype
+from shapetape._devices.dtypes import FLOAT32, is_half, is_real, kind_letter, limits_of, parse_dtype
 from shapetape._primitives import layout
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import dtype_of_kind, from_data
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from shapetape._tensor.types.base import Tensor
-
-_LAST_HALF_BELOW_ONE = np.nextafter(np.float16(1), np.float16(0))
 
 
 def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -81,7 +79,7 @@ def rand(
 
     def sample() -> np.ndarray:
         array = np.asarray(rng.random(axes.plain, drawn), chosen)
-        return np.minimum(array, _LAST_HALF_BELOW_ONE, out=array) if chosen == FLOAT16 else array
+        return np.minimum(array, 1 - limits_of(chosen).epsneg, out=array) if is_half(chosen) else array
 
     return draw(sample, axes, chosen, parse_device(device))
 
@@ -123,4 +121,4 @@ def _plan_draw(
     check_generator(operation, rng)
     chosen = dtype_of_kind(operation, dtype, Real)
     axes = resolve(rules.checked_sizes, operation, unpacked(sizes))
-    return axes, chosen, FLOAT32 if chosen == FLOAT16 else chosen
+    return axes, chosen, FLOAT32 if is_half(chosen) else chosen

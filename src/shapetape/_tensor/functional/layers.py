@@ -14,7 +14,7 @@ from shapetape._core.dispatch import apply
 from shapetape._core.randomness import default_generator
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, FLOAT64
+from shapetape._devices.dtypes import FLOAT32, FLOAT64, is_half
 from shapetape._primitives import affine, arithmetic, indexing, losses, normalization
 from shapetape._primitives.dropout import KEY_DTYPE, keep_mask
 from shapetape._shapes import rules
@@ -27,7 +27,7 @@ _SCALAR = axes_of(())
 
 def standardize(x: Value, axes: Sequence[int], eps: float) -> Any:
     """`(x - mean) / sqrt(variance + eps)` over `axes`, which are sorted positions from 0."""
-    wide = converted(x, FLOAT32) if x.dtype == FLOAT16 else x
+    wide = converted(x, FLOAT32) if is_half(x.dtype) else x
     return converted(apply(normalization.standardize, x._axes, wide, axes=tuple(axes), eps=eps), x.dtype)
 
 

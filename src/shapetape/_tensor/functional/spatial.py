@@ -10,7 +10,7 @@ import numpy as np
 from shapetape._core.axes import Axes
 from shapetape._core.dispatch import apply, on_one_tape
 from shapetape._core.primitive import Primitive
-from shapetape._devices.dtypes import FLOAT16, FLOAT32, is_real
+from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._kernels.specs.windows import Slide, Windows
 from shapetape._primitives import layout
 from shapetape._tensor.conversion import converted, from_data
@@ -30,7 +30,7 @@ def as_image(x: Any) -> Any:
 
 def widened(x: Any) -> Any:
     """`x` in a precision that can hold its sums."""
-    return converted(x, FLOAT32) if x.dtype == FLOAT16 else x
+    return converted(x, FLOAT32) if is_half(x.dtype) else x
 
 
 def table_for(x: Any, table: np.ndarray) -> Any:
@@ -47,7 +47,7 @@ def finished(result: Any, axes: Axes, dtype: np.dtype) -> Tensor:
 def slide(primitive: Primitive, axes: Axes, *operands: Any, **params: Any) -> Tensor:
     """Apply a primitive that knows only images, and no half precision, to any operands of one dtype."""
     dtype = operands[0].dtype
-    if axes.rank == 4 and dtype != FLOAT16:
+    if axes.rank == 4 and not is_half(dtype):
         result: Tensor = apply(primitive, axes, *operands, **params)
         return result
     images = (widened(as_image(x)) for x in on_one_tape(primitive.name, *operands))

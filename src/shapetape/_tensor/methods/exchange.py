@@ -13,8 +13,8 @@ from shapetape._core.origins import CONSTANT
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, read_only, run_on, transfer
 from shapetape._devices.casting import exact_copy
-from shapetape._devices.dlpack import exported
-from shapetape._devices.dtypes import SUPPORTED
+from shapetape._devices.dlpack import exported, imported
+from shapetape._devices.dtypes import is_supported
 from shapetape._devices.hollow import Hollow
 from shapetape._shapes.sizes import within_rank
 from shapetape._tensor.conversion import copied
@@ -86,7 +86,7 @@ def from_dlpack(source: Any, *, copy: bool = True) -> Any:
     within_rank("from_dlpack", array.shape)
     if copy:
         return adopt(exact_copy("from_dlpack", array))
-    if array.dtype not in SUPPORTED or not getattr(array.flags, "aligned", True):
+    if not is_supported(array.dtype) or not getattr(array.flags, "aligned", True):
         raise BufferError(f"from_dlpack: this array of {array.dtype} cannot be shared; leave out copy=False")
     # Either way a view, which is never written in place.
     return adopt(read_only(array) if isinstance(array, np.ndarray) else array.view())
@@ -100,8 +100,9 @@ def _shared(source: Any) -> Array:
     if getattr(source, "requires_grad", False):
         source = source.detach()
     try:
-        device = CPU if _on_host(source) else f"cuda:{source.__dlpack_device__()[1]}"
-        return run_on(device, lambda xp: xp.from_dlpack(source))
+        if _on_host(source):
+            return imported(source)
+        return run_on(f"cuda:{source.__dlpack_device__()[1]}", lambda xp: xp.from_dlpack(source))
     except (RuntimeError, BufferError) as error:
         raise BufferError(f"from_dlpack: this array of {source.dtype} cannot be shared: {error}") from error
 

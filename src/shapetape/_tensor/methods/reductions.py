@@ -9,7 +9,7 @@ from shapetape._core.precision import default_real
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import consult, resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT64, is_real
+from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, is_half, is_real
 from shapetape._primitives import arithmetic, layout, normalization, reductions, softmax
 from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
@@ -42,7 +42,7 @@ def extreme(operation: str, primitive: Primitive, x: Value, axis: Axis, keepdims
 def summable(x: Value) -> Value:
     """`x` in a dtype to average in. The sum of half-precision numbers overflows long before their mean."""
     dtype = x._data.dtype if is_real(x._data.dtype) else default_real()
-    widened: Value = converted(x, FLOAT32 if dtype == FLOAT16 else dtype)
+    widened: Value = converted(x, FLOAT32 if is_half(dtype) else dtype)
     return widened
 
 
@@ -62,9 +62,9 @@ def _position(operation: str, primitive: Primitive, x: Value, axis: Axis, keepdi
 
 
 def _normalized(primitive: Primitive, x: SameType, **params: Any) -> SameType:
-    if real(primitive.name, x)._data.dtype != FLOAT16:
+    if not is_half(real(primitive.name, x)._data.dtype):
         return mapped(primitive, x, **params)
-    return like(x, converted(primitive(summable(x), **params), FLOAT16))
+    return like(x, converted(primitive(summable(x), **params), x.dtype))
 
 
 def counted(x: Value) -> Value:

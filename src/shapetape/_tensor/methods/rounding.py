@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Literal, Self
 
-import numpy as np
-
 from shapetape._core.dispatch import on_one_tape
 from shapetape._core.primitive import Primitive
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
-from shapetape._devices.dtypes import FLOAT64, INT64, is_real
+from shapetape._devices.dtypes import FLOAT64, INT64, is_real, limits_of
 from shapetape._primitives import arithmetic, rounding
 from shapetape._primitives.arithmetic import absolute, div, eq, lt, mul, ne, where
 from shapetape._shapes import rules
@@ -91,7 +89,7 @@ class RoundingMethods(Value):
 
     def nan_to_num(self, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Self:
         """NaN and the infinities replaced, the latter by default with the dtype's largest numbers."""
-        largest = float(np.finfo(real("nan_to_num", self).dtype).max)
+        largest = float(limits_of(real("nan_to_num", self).dtype).max)
         above = largest if posinf is None else real_number("nan_to_num", posinf, "posinf")
         below = -largest if neginf is None else real_number("nan_to_num", neginf, "neginf")
         bounded = where(eq(self, math.inf), above, where(eq(self, -math.inf), below, self))

@@ -14,7 +14,7 @@ class Kind:
 
 @final
 class Real(Kind):
-    """float16, float32 or float64. Only this kind has gradients."""
+    """bfloat16, float16, float32 or float64. Only this kind has gradients."""
 
 
 @final

@@ -19,7 +19,7 @@ from shapetape._primitives import products
 _CUBLAS_WORK = 1 << 27
 
 
-@register_lowering(products.matmul)
+@register_lowering(products.matmul, products.widening_matmul)
 def _matmul(
     context: LoweringContext, node: Node, a: View, b: View, transpose_a: bool, transpose_b: bool
 ) -> View | None:

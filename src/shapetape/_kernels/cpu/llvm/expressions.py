@@ -13,7 +13,7 @@ from shapetape._kernels.cpu.llvm.floats import from_c_library, magnitude, with_s
 from shapetape._kernels.cpu.llvm.half import round_to_half
 from shapetape._kernels.cpu.llvm.pointers import Pointer, register_dtype
 from shapetape._kernels.cpu.llvm.values import Index, Register
-from shapetape._kernels.cpu.target import ITEM_SIZE
+from shapetape._kernels.cpu.target import HALVES, ITEM_SIZE
 from shapetape._kernels.specs.access import Access, Epilogue
 from shapetape._kernels.specs.expression import Expression
 from shapetape._kernels.specs.nest_analysis import in_order
@@ -83,7 +83,7 @@ def _apply(b: Builder, expression: Expression, operands: list[Register]) -> Regi
     else:
         rules = _REAL if operands[0].is_float else _BOOLEAN if operands[0].dtype == "bool" else _INTEGER
         result = rules[op](*b.unify(*operands))
-    return round_to_half(result) if expression.dtype.name == "float16" else result
+    return round_to_half(result, expression.dtype.name) if expression.dtype.name in HALVES else result
 
 
 def _extreme(

@@ -1,4 +1,4 @@
-"""Conversions between float32 values and the bits of float16.
+"""Conversions between float32 values and the bits of float16 or bfloat16.
 
 For processors without an instruction LLVM would call helpers from a C compiler's library, which a Python
 process need not have; so those get integer arithmetic.
@@ -12,6 +12,7 @@ _SHIFT = 23 - 10
 _REBIAS = (127 - 15) << 23
 _INFINITY = 0x7C00
 _SMALLEST_NORMAL = 0x0400
+_QUIET = 1 << 22
 
 
 def half_from_bits(bits: Register) -> Register:
@@ -44,6 +45,25 @@ def half_to_bits(value: Register) -> Register:
     return (bits | ((word >> 16) & 0x8000)).to("uint16")
 
 
-def round_to_half(value: Register) -> Register:
-    """The float32 that storing `value` as float16 and loading it again would give."""
-    return half_from_bits(half_to_bits(value))
+def _nearest_bfloat(value: Register) -> Register:
+    """The bits of a float32, whose upper half is the nearest bfloat16. x86's instruction drops subnormals."""
+    word = value.bits_as("int32")
+    # A carry out of a NaN's low bits could make it a number.
+    return value.builder.select(value.is_nan(), word | _QUIET, word + 0x7FFF + ((word >> 16) & 1))
+
+
+def widened(bits: Register, dtype: str) -> Register:
+    """The float32 for the bits of a half-precision `dtype`, given as uint16."""
+    return half_from_bits(bits) if dtype == "float16" else (bits.to("int32") << 16).bits_as("float32")
+
+
+def narrowed(value: Register, dtype: str) -> Register:
+    """Round float32 to the nearest number of a half-precision `dtype`, given as uint16."""
+    return half_to_bits(value) if dtype == "float16" else (_nearest_bfloat(value) >> 16).to("uint16")
+
+
+def round_to_half(value: Register, dtype: str) -> Register:
+    """The float32 that storing `value` in a half-precision `dtype` and loading it again would give."""
+    if dtype == "float16":
+        return half_from_bits(half_to_bits(value))
+    return (_nearest_bfloat(value) & -0x10000).bits_as("float32")

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from shapetape._kernels.cpu.llvm.half import half_from_bits, half_to_bits
+from shapetape._kernels.cpu.llvm.half import narrowed, widened
 from shapetape._kernels.cpu.llvm.values import LLVM_TYPES, Index, Register, type_text
-from shapetape._kernels.cpu.target import ITEM_SIZE
+from shapetape._kernels.cpu.target import HALVES, ITEM_SIZE
 
 if TYPE_CHECKING:
     from shapetape._kernels.cpu.llvm.builder import Builder
 
-_STORED_AS = {"bool": "uint8", "float16": "uint16"}
+_STORED_AS = {"bool": "uint8", **dict.fromkeys(HALVES, "uint16")}
 _MASK_REGISTER_BYTES = 64
 
 
 def register_dtype(dtype: str) -> str:
     """The type in which elements of `dtype` are loaded and computed."""
-    return "float32" if dtype == "float16" else dtype
+    return "float32" if dtype in HALVES else dtype
 
 
 def _leading_lanes(mask: Register) -> int:
@@ -142,9 +142,9 @@ class Pointer:
         self.builder.call_void(name, self._encode(value), address, alignment, mask)
 
     def _decode(self, stored: Register) -> Register:
-        return half_from_bits(stored) if self.dtype == "float16" else stored.to(self.dtype)
+        return widened(stored, self.dtype) if self.dtype in HALVES else stored.to(self.dtype)
 
     def _encode(self, value: Register) -> Register:
         if value.dtype != register_dtype(self.dtype):
             raise TypeError(f"cannot store {value.dtype} through a pointer to {self.dtype}")
-        return half_to_bits(value) if self.dtype == "float16" else value.to(self._stored)
+        return narrowed(value, self.dtype) if self.dtype in HALVES else value.to(self._stored)

@@ -1,6 +1,6 @@
 """Typed scalars and vectors whose operators emit LLVM instructions.
 
-Types go by NumPy's names. There is no float16 in registers: it is loaded as float32. Arithmetic is never
+Types go by NumPy's names. Registers hold no half precision: it is loaded as float32. Arithmetic is never
 reordered or contracted, so it rounds as NumPy's does; `Builder.fma` fuses on purpose.
 """
 

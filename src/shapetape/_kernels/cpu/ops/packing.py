@@ -24,7 +24,7 @@ def pack(
 ) -> None:
     """Copy a block, which has at least `fewest_rows` rows. Each row is filled up to whole vectors."""
     b = source.builder
-    if transposes(strides, fewest_rows, source.dtype):
+    if transposes(strides, fewest_rows, into.start.dtype):
         numbers = map(b.index, (strides[1], into.stride, rows, columns))
         b.subroutine(_transpose, None, source, into.start, *numbers)
         return
@@ -60,8 +60,8 @@ def _pack_panels(b: Builder, width: int, source: Pointer, into: Pointer, *number
 def _transpose(b: Builder, _: None, source: Pointer, into: Pointer, *numbers: Register) -> None:
     """Column `c` of the block lies along memory, `c * stride` past `source`."""
     stride, into_stride, rows, columns = numbers
-    lanes, group = b.target.lanes(source.dtype), _GROUP_BYTES // ITEM_SIZE[source.dtype]
-    width = min(lanes, _WIDEST_TRANSPOSE_BYTES // ITEM_SIZE[source.dtype])
+    lanes, group = b.target.lanes(source.dtype), _GROUP_BYTES // ITEM_SIZE[into.dtype]
+    width = min(lanes, _WIDEST_TRANSPOSE_BYTES // ITEM_SIZE[into.dtype])
     for first in b.loop(0, (columns + (lanes - 1)) // lanes * lanes, width):
         # Past the edges, the last column is repeated and the last rows are done twice.
         lines = [source + b.minimum(first + column, columns - 1) * stride for column in range(width)]

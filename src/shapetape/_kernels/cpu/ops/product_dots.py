@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from shapetape._kernels.cpu.kernel import Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.expressions import run_epilogue
-from shapetape._kernels.cpu.llvm.pointers import Pointer
+from shapetape._kernels.cpu.llvm.pointers import Pointer, register_dtype
 from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.target import Target
@@ -34,20 +34,18 @@ def suits_dots(product: MatrixProduct, target: Target) -> bool:
     """Whether the product is of this kind, and deep enough to be worth adding up lanes for each result."""
     if not product.right.strides[-2] == 1 == product.left.strides[-1] or product.rows > _MOST_ROWS:
         return False
-    return product.depth >= 2 * product.rows * target.lanes(product.left.dtype.name)
+    return product.depth >= 2 * product.rows * target.lanes(product.dtype.name)
 
 
 def dot_stage(product: MatrixProduct, target: Target) -> Stage:
     """The one stage of such a product."""
     blocks = ceil_div(product.columns, _BLOCK)
     units = math.prod(product.batch) * blocks
-    vectors = (
-        math.prod(product.batch) * product.columns * product.depth / target.lanes(product.left.dtype.name)
-    )
+    vectors = math.prod(product.batch) * product.columns * product.depth / target.lanes(product.dtype.name)
     tasks = target.tasks(vectors * (product.rows + _READ_COST), units)
 
     def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
-        sums = Matrix(b.scratch(product.left.dtype.name, product.rows * _BLOCK), _BLOCK)
+        sums = Matrix(b.scratch(product.dtype.name, product.rows * _BLOCK), _BLOCK)
         for unit in b.loop(*b.share(task, tasks, units)):
             *batch, block = b.unravel(unit, [*product.batch, blocks])
             _block(b, product, pointers, batch, block * _BLOCK, sums)
@@ -109,7 +107,7 @@ def _dots(
     rows: Sequence[Pointer], columns: Sequence[Pointer], start: Index, stop: Index, ahead: int
 ) -> list[list[Register]]:
     """For each column, its dot product with each row. What lies `ahead` of the columns is prefetched."""
-    b, dtype = rows[0].builder, rows[0].dtype
+    b, dtype = rows[0].builder, register_dtype(rows[0].dtype)
     lanes = b.target.lanes(dtype)
     sums = [[b.variable(b.constant(0, dtype, lanes)) for _ in rows] for _ in columns]
     for step, mask in b.chunks(start, stop, lanes):

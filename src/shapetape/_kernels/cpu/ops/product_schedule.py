@@ -59,7 +59,7 @@ class ProductSchedule:
 
     def __init__(self, product: MatrixProduct, target: Target):
         self.product, self.target = product, target
-        self.dtype = product.left.dtype.name
+        self.dtype = product.dtype.name
         self.item, self.lanes = ITEM_SIZE[self.dtype], target.lanes(self.dtype)
         self.tile = choose_tile_later(target, self.dtype, product.rows, product.columns)
         dense_rows = product.right.strides[-1] == 1
@@ -67,7 +67,8 @@ class ProductSchedule:
         small = dense_rows and product.depth * span * self.item <= target.l1_bytes // 2
         self.streams = dense_rows and not small and product.rows <= 2 * self.tile.rows
         self.packs_right = not (self.streams or small)
-        self.packs_left = product.left.strides[-1] != 1
+        # A tile takes the left operand a scalar at a time, which is a slow way to widen it.
+        self.packs_left = product.left.strides[-1] != 1 or product.left.dtype != product.dtype
         flags = dense_rows, self.streams, self.packs_right, self.packs_left, bool(product.batch)
         model = _CostModel(target, self.dtype, len(product.epilogue.stores), *flags)
         sizes = math.prod(product.batch), product.rows, product.columns, product.depth
