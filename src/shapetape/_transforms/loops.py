@@ -5,17 +5,18 @@ In eager mode they are Python loops. Under capture, the body becomes the graph o
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from shapetape._core import trees
+from shapetape._core import offload, trees
 from shapetape._core.axes import axes_of
-from shapetape._core.context import current_capture
+from shapetape._core.context import current_capture, trace_context
 from shapetape._core.dispatch import alias, apply, on_one_tape, relabel
 from shapetape._core.errors import CaptureError
 from shapetape._core.primitive import NUMBERS, Primitive
 from shapetape._core.value import Box, Value
-from shapetape._devices import CPU
+from shapetape._devices import CPU, device_of
 from shapetape._devices.dtypes import FLOAT64, is_real, kind_order
 from shapetape._devices.hollow import dry
 from shapetape._graph.control import primitives
@@ -43,6 +44,8 @@ Carry = TypeVar("Carry")
 
 # A dry run captures the body of a longer scan, as `compile` does.
 _DRY_ROUNDS = 64
+# What the rounds of a recurrent layer spend on each element of their inputs. See `Primitive.work`.
+_WORK_PER_ELEMENT = 8
 
 
 def scan(
@@ -72,6 +75,18 @@ def scan(
     in_python = current_capture() is None and size and (size <= _DRY_ROUNDS or dry.get() is None)
     run = _scan_in_python if in_python else _scan_as_primitive
     ys = run(f, carry, inputs._replace(tensors=carry.companions), size, bool(reverse))
+    return carry.tree(), ys
+
+
+def scan_of_pure(
+    f: Callable[[Any, Any], tuple[Carry, Any]], init: Any, xs: Value, reverse: bool
+) -> tuple[Carry, Any]:
+    """`scan`, for an `f` that only computes. If it is long, eager mode too captures it and runs it natively."""
+    is_long = _WORK_PER_ELEMENT * math.prod(xs.shape) >= offload.LARGE
+    if not is_long or trace_context.get() is not None or device_of(xs._data) != CPU:
+        return scan(f, init, xs, reverse=reverse)
+    carry, inputs = _Carry("scan", init, [xs]), Tensors.of("scan", xs)
+    ys = _scan_as_primitive(f, carry, inputs._replace(tensors=carry.companions), xs.shape[0], reverse)
     return carry.tree(), ys
 
 

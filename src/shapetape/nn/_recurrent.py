@@ -14,7 +14,7 @@ from shapetape._shapes import ShapeError, layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, concat, stack, zeros
 from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real
-from shapetape._transforms.loops import scan
+from shapetape._transforms.loops import scan_of_pure
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out, Settings
 from shapetape.nn._dropout import dropout, probability
@@ -167,7 +167,7 @@ class _Layers(_Gated, Generic[In, Out, Settings]):
 
         # Time leads before the product, so that each step's slice is in one piece.
         time_steps = linear(x.transpose(0, 1) if time else x, weight_ih, bias_ih)
-        state, outputs = scan(advance, state, time_steps, reverse=back)
+        state, outputs = scan_of_pure(advance, state, time_steps, back)
         return outputs.transpose(0, 1) if time else outputs, state
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shapetape._compiler.runtime.outline import Splitter
 from shapetape._compiler.runtime.pool import writable
 from shapetape._core.contents import as_value, owns_array
 from shapetape._core.dispatch import payload
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # Signatures: enough for a model's operations at a few hundred lengths.
 CACHE_SIZE = 8192
+_MOST_GRAPHS = 2048
 
 # Rules and kernels do better with a number such as 0, 1 or 2 if they know it.
 _BAKED = frozenset(half / 2 for half in range(-8, 9))
@@ -40,6 +42,7 @@ class KernelCache:
         # When it is full it becomes `_older`, from which those that are still in use come back.
         self.entries: dict[Hashable, SingleCall | None] = {}
         self._older: dict[Hashable, SingleCall | None] = {}
+        self._settings: dict[Hashable, Hashable] = {}
         self._calls: SingleCalls | None = None
 
     def run(
@@ -78,6 +81,13 @@ class KernelCache:
             return None
         return [call.runner.bound(tuple(arrays))] if updated else call(tuple(arrays))
 
+    def first_equal(self, settings: Hashable) -> Hashable:
+        """One object for equal settings. Graphs in them are captured anew each time, and hash by identity."""
+        splitter = Splitter()
+        if len(self._settings) >= _MOST_GRAPHS:
+            self._settings = {}
+        return self._settings.setdefault((splitter.outline(settings), *splitter.numbers), settings)
+
     def _maker(self) -> SingleCalls:
         if self._calls is None:
             from shapetape._compiler.runtime.single import SingleCalls  # Loads LLVM.
@@ -97,6 +107,17 @@ def forward(primitive: Primitive, operands: Sequence[Operand], params: Mapping[s
 
 def _apply(primitive: Primitive, params: Any, *operands: Operand) -> list[Operand]:
     return [primitive(*operands, **dict(params))]
+
+
+def nested(
+    primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any]
+) -> Sequence[Any] | None:
+    """The results of a primitive that holds graphs, or None."""
+    return cache.run(_apply_several, primitive, cache.first_equal(tuple(params.items())), operands)
+
+
+def _apply_several(primitive: Primitive, params: Any, *operands: Operand) -> Sequence[Operand]:
+    return list(primitive(*operands, **dict(params)))
 
 
 def backward(

@@ -8,10 +8,14 @@ described below stay the same in every round.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shapetape._core.context import current_capture
+import numpy as np
+
+from shapetape._core import offload
+from shapetape._core.context import current_capture, trace_context
 from shapetape._core.primitive import Operand, Spec
 from shapetape._devices import device_of
 from shapetape._devices.hollow import dry
@@ -87,6 +91,14 @@ def unrolled(
     return [*state, *(concat(*column, axis=0) for column in zip(*rows[::order]))]
 
 
+def _run_scan(*operands: Operand, **params: Any) -> Sequence[Operand]:
+    """A long scan over host arrays is one native call."""
+    on_host = trace_context.get() is None and all(type(x) is np.ndarray for x in operands)
+    work = 2 * params["length"] * sum(math.prod(node.shape) for node in params["bodies"][0].nodes())
+    results = offload.native().nested(scan, operands, params) if on_host and work >= offload.LARGE else None
+    return results or unrolled(*operands, **params)
+
+
 def _run_while(*operands: Operand, bodies: tuple[Graph], carries: int) -> Sequence[Operand]:
     evaluate, state = Evaluator(bodies[0]), list(operands[:carries])
     while state[0]:
@@ -96,7 +108,7 @@ def _run_while(*operands: Operand, bodies: tuple[Graph], carries: int) -> Sequen
 
 # `length` rounds. After the carries come `scanned` operands, of which each round gets one slice along the
 # first axis, starting from the end if `reverse`. The other outputs are stacked in the order of the slices.
-scan = Control("scan", unrolled, _infer_scan, reverse.pull_scan, batching.batch_scan)
+scan: Control = Control("scan", _run_scan, _infer_scan, reverse.pull_scan, batching.batch_scan)
 
 # Rounds for as long as the first carry, a boolean scalar, is true.
 while_loop = Control("while_loop", _run_while, _like_outputs, reverse.pull_while, batching.batch_while)
