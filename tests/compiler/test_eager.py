@@ -160,3 +160,24 @@ def test_a_small_program_loads_no_compiler():
         "assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_is_one_scan_at_any_length(kind, cache):
+    st.seed(0)
+    layer = kind(5, 19, batch_first=True, bidirectional=kind is nn.GRU)
+
+    def run():
+        results = []
+        for length in (11, 14, 23):
+            x = randn(3, length, 5)
+            output = layer(x.trace())[0]
+            grads = output.square().sum().backward()
+            results += output.detach(), grads[x], grads[layer.weight_hh_l0], grads[layer.bias_hh_l0]
+        return results
+
+    assert_as_numpy(run, cache)
+    calls = len(cache.entries)
+    run()
+    assert len(cache.entries) == calls
+    assert len(layer(randn(3, 200, 5).trace())[0].tape.gradient_tape) < 50

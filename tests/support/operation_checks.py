@@ -165,7 +165,7 @@ def check_eager_kernels(cases):
             assert_equal(
                 function(*operands(case, "cpu", "float32", strided=True)), expected, "float32", str(case)
             )
-        kernels += sum(entry.call is not None for entry in cache.entries.values())
+        kernels += sum(call is not None for call in cache.entries.values())
     return kernels
 
 

@@ -139,3 +139,27 @@ def test_a_tensor_that_escapes_is_refused():
     st.grad(lambda x: escaped.append(x) or x)(st.tensor(1.0))
     with pytest.raises(st.TapeError, match="not valid outside"):
         escaped[0] + 1
+
+
+def test_a_third_derivative_passes_through_a_factor_that_is_zero():
+    def product(x, y, z):
+        return x * y * z
+
+    by_z = st.grad(lambda z, x, y: product(x, y, z))
+    by_zy = st.grad(lambda y, x, z: by_z(z, x, y))
+    by_y = st.grad(lambda y, x, z: product(x, y, z))
+    by_yx = st.grad(lambda x, y, z: by_y(y, x, z))
+    zero = st.tensor(0.0)
+    assert st.grad(lambda x: by_zy(zero, x, zero))(zero).item() == 1
+    assert st.grad(lambda z: by_yx(zero, zero, z))(zero).item() == 1
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid"])
+def test_high_derivatives_of_saturating_functions(name):
+    y = np.polynomial.Polynomial([0, 1])
+    slope, expected = (1 - y * y if name == "tanh" else y * (1 - y)), y
+    function, x = (lambda x: getattr(x, name)().sum()), st.tensor([-0.7, 0.0, 1.3], "float64")
+    for _ in range(4):
+        derivative, expected = st.grad(function), expected.deriv() * slope
+        np.testing.assert_allclose(derivative(x).numpy(), expected(getattr(x, name)().numpy()), atol=1e-12)
+        function = lambda x, derivative=derivative: derivative(x).sum()  # noqa: E731

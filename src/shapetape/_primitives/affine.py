@@ -47,7 +47,7 @@ linear: Primitive = Primitive(
     infer=lambda x, weight, bias: Spec((*x.shape[:-1], weight.shape[0]), x.dtype),
     pullback=_linear_pullback,
     expand=lambda x, weight, bias: add(product(x, weight, False, True), bias),
-    work=lambda x, weight, bias: (x.size * len(weight) + weight.size) // 4,
+    work=lambda x, weight, bias: (x.size * len(weight) + weight.size) // 4 + x.shape[-2] * len(weight),
 )
 
 

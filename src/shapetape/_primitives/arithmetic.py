@@ -34,6 +34,10 @@ def _guarded_mul(xp: Any, change: Array, partial: Array) -> Array:
     return xp.where(change == 0, product.dtype.type(0), product)
 
 
+def _zero_with(change: expression.Expression, product: expression.Expression) -> expression.Expression:
+    return expression.select(expression.call("eq", change, 0), 0, product)
+
+
 def _where(xp: Any, condition: Array, a: Any, b: Any) -> Array:
     # NumPy branches at every element, and guesses wrong at half of a ReLU's or a dropout's. Choosing
     # against zero, as every gradient does, is a product of the bits.
@@ -69,9 +73,17 @@ mul: Primitive = pointwise(
 guarded_mul_p: Primitive = pointwise(
     "guarded_mul",
     lambda t, y, a, b: guarded_mul(t, b),
-    lambda t, y, a, b: where(eq(a, 0), 0, guarded_mul(t, a)),
+    lambda t, y, a, b: mul_of_changes(t, a),
     kernel=_guarded_mul,
-    fused=lambda a, b: expression.select(expression.call("eq", a, 0), 0, a * b),
+    fused=lambda a, b: _zero_with(a, a * b),
+)
+# The product of two changes: 0 wherever either is. Choosing that with `where` would lose its derivative at 0.
+mul_of_changes: Primitive = pointwise(
+    "mul_of_changes",
+    lambda t, y, a, b: mul_of_changes(t, b),
+    lambda t, y, a, b: mul_of_changes(t, a),
+    kernel=lambda xp, a, b: xp.where(b == 0, b.dtype.type(0), _guarded_mul(xp, a, b)),
+    fused=lambda a, b: _zero_with(b, _zero_with(a, a * b)),
 )
 div: Primitive = pointwise(
     "div",

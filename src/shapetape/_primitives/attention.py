@@ -15,7 +15,9 @@ from shapetape._devices import Array, device_of
 from shapetape._devices.dtypes import BOOL, FLOAT32, INT64, is_half
 from shapetape._devices.hollow import Hollow
 from shapetape._kernels.specs.attention import grouped_shape
+from shapetape._kernels.specs.dropout import gain
 from shapetape._primitives.arithmetic import add, cast, div, eq, le, mul, sub, where
+from shapetape._primitives.dropout import keep_mask
 from shapetape._primitives.elementary import exp
 from shapetape._primitives.layout import full_like, iota, reshape_to, sum_to, zeros_like
 from shapetape._primitives.products import product
@@ -50,38 +52,54 @@ def _weights(q: Operand, k: Operand, masks: Sequence[Operand], scale: float, cau
     return div(powers, where(blind, 1, _over_keys(reduce_sum, powers)))
 
 
+def _thinning(weights: Operand, keys: Operand, dropout: float) -> Callable[[Operand], Operand]:
+    """What applies dropout to the weights, or to their gradient."""
+    if not dropout:
+        return lambda x: x
+    kept = keep_mask(keys, shape=weights.shape, p=dropout)
+    return lambda x: where(kept, mul(x, gain(dropout)), 0)
+
+
 def _infer(q: Operand, k: Operand, v: Operand, *_: Operand, **__: Any) -> Spec:
     return Spec((*q.shape[:-1], v.shape[-1]), q.dtype)
 
 
-def _expand(*operands: Operand, scale: float, causal: bool) -> Operand:
+def _expand(*operands: Operand, scale: float, causal: bool, dropout: float = 0) -> Operand:
     shape, dtype = _infer(*operands)
     if 0 in shape or not operands[1].shape[-2]:
         return full_like(operands[0], 0, shape)
-    q, k, v, *masks = _grouped(operands[1], *operands)
-    return _restored(product(_weights(q, k, masks, scale, causal), v), shape, dtype)
+    q, k, v, *masks = _grouped(operands[1], *operands[: -1 if dropout else None])
+    weights = _weights(q, k, masks, scale, causal)
+    return _restored(product(_thinning(weights, operands[-1], dropout)(weights), v), shape, dtype)
 
 
 def _gradients(
-    needed: Sequence[bool], cotangent: Operand, *operands: Operand, scale: float, causal: bool
+    needed: Sequence[bool],
+    cotangent: Operand,
+    *operands: Operand,
+    scale: float,
+    causal: bool,
+    dropout: float = 0,
 ) -> list[Operand | None]:
     if 0 in cotangent.shape or not operands[1].shape[-2]:
         return [zeros_like(x) if need else None for need, x in zip(needed, operands)]
-    g, *grouped = _grouped(operands[1], cotangent, *operands)
+    g, *grouped = _grouped(operands[1], cotangent, *operands[: -1 if dropout else None])
     q, k, v, *masks = grouped
     weights = _weights(q, k, masks, scale, causal)
-    changes = product(g, v, False, True)
+    thinned = _thinning(weights, operands[-1], dropout)
+    changes = thinned(product(g, v, False, True))
     of_scores = mul(weights, sub(changes, _over_keys(reduce_sum, mul(weights, changes))))
     rules: list[Callable[[], Operand]] = [
         lambda: mul(product(of_scores, k), scale),
         lambda: mul(product(of_scores, q, True), scale),
-        lambda: product(weights, g, True),
+        lambda: product(thinned(weights), g, True),
         lambda: of_scores,
     ]
-    return [
+    shares = [
         _restored(sum_to(rule(), split.shape), x.shape, x.dtype) if need else None
         for need, rule, split, x in zip(needed, rules, grouped, operands)
     ]
+    return shares + [None] * bool(dropout)
 
 
 def _pullback(
@@ -94,7 +112,7 @@ def _pullback(
         attention_gradient(cotangent, *operands, of=n, **params) if needed[n] else None for n in range(3)
     ]
     if any(needed[3:]):
-        return [*shares, _gradients((False, False, False, True), cotangent, *operands, **params)[3]]
+        return shares + _gradients([False] * 3 + [*needed[3:]], cotangent, *operands, **params)[3:]
     return shares + [None] * len(operands[3:])
 
 
@@ -112,6 +130,7 @@ def _kernel_from(expand: Callable[..., Operand]) -> Callable[..., Array]:
 
 
 # `attention(q, k, v, *mask, scale, causal)`. All operands have one rank; the mask is bool, or real and added.
+# With the parameter `dropout`, the keys of the weights' `keep_mask` come last.
 attention: Primitive = Primitive(
     "attention",
     kernel=_kernel_from(_expand),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,20 @@ from shapetape._devices import Array
 from shapetape._devices.dtypes import FLOAT64
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.expression import Expression
-from shapetape._primitives.arithmetic import add, div, eq, ge, gt, guarded_mul, mul, neg, sub, where
+from shapetape._primitives.arithmetic import (
+    add,
+    div,
+    eq,
+    ge,
+    gt,
+    guarded_mul,
+    guarded_mul_p,
+    mul,
+    mul_of_changes,
+    neg,
+    sub,
+    where,
+)
 from shapetape._primitives.bits import bit_and
 from shapetape._primitives.builders import pointwise
 from shapetape._primitives.formulas import error_function, formula
@@ -25,6 +39,42 @@ def _logarithm(base: int) -> Primitive:
         return expression.cast(expression.call("log", expression.cast(x, FLOAT64)) / math.log(base), x.dtype)
 
     return pointwise(f"log{base}", lambda t, y, x: guarded_mul(t, div(1 / math.log(base), x)), fused=fused)
+
+
+def _saturating(name: str, slope: Callable[[Any], Any], tilt: int) -> tuple[Primitive, Primitive]:
+    """`t * slope(y)`, where the slope is `c + tilt * y - y * y`, and `s` times the derivative of that by `y`.
+
+    Each is one primitive, since a loss that holds derivatives would have eager mode store every step of their
+    formulas, and go back through each.
+    """
+
+    def first(xp: Any, t: Any, y: Any) -> Any:
+        return _applied(guarded_mul_p, xp, t, slope(y))
+
+    def second(xp: Any, s: Any, t: Any, y: Any) -> Any:
+        return _applied(guarded_mul_p, xp, _applied(mul_of_changes, xp, s, t), tilt - (y + y))
+
+    bend: Primitive = pointwise(
+        f"{name}_second_change",
+        lambda r, _, s, t, y: bend(r, t, y),
+        lambda r, _, s, t, y: bend(r, s, y),
+        lambda r, _, s, t, y: mul(mul_of_changes(r, mul_of_changes(s, t)), -2),
+        kernel=second,
+        fused=functools.partial(second, None),
+    )
+    change: Primitive = pointwise(
+        f"{name}_change",
+        lambda s, _, t, y: change(s, y),
+        lambda s, _, t, y: bend(s, t, y),
+        kernel=first,
+        fused=functools.partial(first, None),
+    )
+    return change, bend
+
+
+def _applied(primitive: Primitive, xp: Any, *operands: Any) -> Any:
+    """On arrays, or without an array module, on expressions."""
+    return primitive.kernel(xp, *operands) if xp else primitive.fused(*operands)  # type: ignore[misc]
 
 
 exp: Primitive = pointwise("exp", lambda t, y, x: guarded_mul(t, y))
@@ -39,9 +89,11 @@ square: Primitive = pointwise("square", lambda t, y, x: guarded_mul(t, add(x, x)
 erf = formula(
     "erf", error_function, lambda t, y, x: guarded_mul(t, mul(exp(neg(square(x))), 2 / math.sqrt(math.pi)))
 )
-tanh: Primitive = pointwise("tanh", lambda t, y, x: guarded_mul(t, sub(1, mul(y, y))))
+tanh_change, tanh_second_change = _saturating("tanh", lambda y: 1 - y * y, 0)
+sigmoid_change, sigmoid_second_change = _saturating("sigmoid", lambda y: y * (1 - y), 1)
+tanh: Primitive = pointwise("tanh", lambda t, y, x: tanh_change(t, y))
 sigmoid: Primitive = pointwise(
-    "sigmoid", lambda t, y, x: guarded_mul(t, mul(y, sub(1, y))), kernel=lambda xp, x: 1 / (1 + xp.exp(-x))
+    "sigmoid", lambda t, y, x: sigmoid_change(t, y), kernel=lambda xp, x: 1 / (1 + xp.exp(-x))
 )
 relu: Primitive = pointwise(
     "relu",

@@ -81,7 +81,7 @@ def scan(
 def scan_of_pure(
     f: Callable[[Any, Any], tuple[Carry, Any]], init: Any, xs: Value, reverse: bool
 ) -> tuple[Carry, Any]:
-    """`scan`, for an `f` that only computes. If it is long, eager mode too captures it and runs it natively."""
+    """`scan`, for an `f` that only computes. Eager mode too captures a long one, and runs it natively."""
     is_long = _WORK_PER_ELEMENT * math.prod(xs.shape) >= offload.LARGE
     if not is_long or trace_context.get() is not None or device_of(xs._data) != CPU:
         return scan(f, init, xs, reverse=reverse)

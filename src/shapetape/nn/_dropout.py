@@ -5,17 +5,10 @@ from __future__ import annotations
 from shapetape._core.resolve import resolve
 from shapetape._shapes.layers import feature_maps
 from shapetape._tensor import Tensor
-from shapetape._tensor.functional.layers import drop
+from shapetape._tensor.functional.layers import drop, probability
 from shapetape._tensor.operands import real
 from shapetape.nn._module import Module
 from shapetape.nn._training import training_on
-
-
-def probability(owner: str, p: float) -> float:
-    """`p`, which must be in [0, 1]."""
-    if not 0 <= p <= 1:
-        raise ValueError(f"{owner}: the probability of dropout must be in [0, 1], not {p}")
-    return float(p)
 
 
 def dropout(module: Module, x: Tensor, p: float, shared_axes: int = 0) -> Tensor:

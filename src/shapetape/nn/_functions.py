@@ -16,13 +16,13 @@ from shapetape._shapes.axes import Axis
 from shapetape._tensor import Tensor, arange, stack
 from shapetape._tensor.conversion import converted
 from shapetape._tensor.functional import layers as steps
+from shapetape._tensor.functional.layers import probability
 from shapetape._tensor.functional.sampling import gumbel_noise
 from shapetape._tensor.methods import products
 from shapetape._tensor.methods.reductions import in_precision_of, summable
 from shapetape._tensor.operands import one_of, real, real_number, tensor_argument, unify
 from shapetape._tensor.results import named
 from shapetape._tensor.spellings import respelling_keywords
-from shapetape.nn._dropout import probability
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -14,12 +14,13 @@ from shapetape._devices.dtypes import is_real, kind_letter
 from shapetape._shapes import layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, arange, zeros
 from shapetape._tensor.functional.attention import attention
+from shapetape._tensor.functional.layers import probability
 from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real, tensor_argument
 from shapetape._tensor.types.parameter import Parameter
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Settings
-from shapetape.nn._dropout import dropout, probability
+from shapetape.nn._dropout import dropout
 from shapetape.nn._initial import optional, uniform
 from shapetape.nn._linear import Linear
 from shapetape.nn._module import Module
@@ -93,11 +94,11 @@ class MultiheadAttention(Module, Generic[In, Settings]):
         bias = _bias(q, scores, *masks)
         weights: Any = None
         dropping, q = training_on(self, q) if self.dropout else (False, q)
-        if need_weights or dropping:
+        if need_weights:
             weights = dropout(self, _weights(q, k, bias, is_causal), self.dropout)
             heads = weights @ v
         else:
-            heads = attention(q, k, v, bias, is_causal)
+            heads = attention(q, k, v, bias, is_causal, dropout_p=self.dropout if dropping else 0.0)
         merged = heads.transpose(-3, -2).flatten(-2)
         output = self.out_proj(merged if self.batch_first or merged.ndim == 2 else merged.transpose(0, 1))
         if not need_weights:

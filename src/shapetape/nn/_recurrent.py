@@ -12,12 +12,13 @@ from shapetape._core.precision import default_dtype
 from shapetape._core.resolve import consult
 from shapetape._shapes import ShapeError, layers, rules
 from shapetape._tensor import Tensor, Tensor1D, Tensor2D, concat, stack, zeros
+from shapetape._tensor.functional.layers import probability
 from shapetape._tensor.methods.products import linear
 from shapetape._tensor.operands import real
 from shapetape._transforms.loops import scan_of_pure
 from shapetape._typing import Size
 from shapetape._typing.calls import In, Out, Settings
-from shapetape.nn._dropout import dropout, probability
+from shapetape.nn._dropout import dropout
 from shapetape.nn._initial import optional, scaled
 from shapetape.nn._module import Module
 

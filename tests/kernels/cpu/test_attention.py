@@ -1,8 +1,12 @@
 """The attention kernels at random sizes, on guarded buffers, against the array kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import shapetape as st
+from shapetape import nn
 from shapetape._kernels.cpu.ops.catalogue import code_for
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients, AttentionInputs
@@ -38,6 +42,10 @@ def case(seed):
         operands.append(mask if rng.random() < 0.5 else mask > -0.5)
     params = {"scale": width**-0.5, "causal": bool(rng.integers(2))}
     inputs = AttentionInputs((3,), queries, keys, width, value_width, *params.values(), *accesses(operands))
+    if seed % 5 < 2:
+        params["dropout"] = 0.3
+        operands.append(rng.integers(-(2**31), 2**31, 2, np.int32))
+        inputs = replace(inputs, random_keys=accesses(operands)[-1], dropout=0.3)
     forward = Attention(inputs, *accesses([cotangent], len(operands)))
     shared = (0,) if key_heads == 1 else ()
     backward = AttentionGradients(inputs, shared, *accesses([cotangent, *operands[:3]], len(operands)))
@@ -61,3 +69,26 @@ def test_compiles_for_other_processors(target):
     forward, backward, *_ = case(1)
     assert compile_only(code_for(forward, target))
     assert compile_only(code_for(backward, target))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fused_dropout_thins_the_same_weights_as_the_layer_that_returns_them(compiled):
+    st.seed(0)
+    rng = np.random.default_rng(0)
+    layer, x = nn.MultiheadAttention(12, 3, 0.25, batch_first=True), st.randn(rng, 2, 19, 12)
+
+    bias = st.randn(rng, 19, 19)
+
+    def gradients(x, bias, need_weights):
+        y = x.trace()
+        loss = layer(y, y, y, need_weights=need_weights, attn_mask=bias)[0].square().sum()
+        grads = loss.backward()
+        return loss.detach(), grads[x], grads[bias], grads[layer.in_proj_weight]
+
+    results, fused = [], st.compile(gradients) if compiled else gradients
+    for function in (gradients, fused):
+        st.seed(1)
+        results.append(function(x, bias, not results))
+    for expected, actual in zip(*results):
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), 1e-4, 1e-5)
+    assert not compiled or "attention_gradient" in fused.explain()

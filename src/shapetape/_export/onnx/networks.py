@@ -181,7 +181,7 @@ def _has_heads(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> bool:
     return _is_single(q) and _is_single(k) and len(q.shape) <= 4 and k.shape[:-2] == v.shape[:-2]
 
 
-@exports(attention.attention, when=lambda *operands, scale, causal: _has_heads(*operands))
+@exports(attention.attention, when=lambda *operands, dropout=0, **_: not dropout and _has_heads(*operands))
 def _attention(e: Emitter, step: Step, *operands: str, scale: Any, causal: bool) -> str:
     shapes = [(1, 1, *source.shape)[-4:] for source in step.operands]
     q, k, v, *masks = (

@@ -16,7 +16,8 @@ class AttentionInputs:
 
     Strides follow the axes `(*batch, position, feature)`, and are 1 along the last; the mask's follow
     `(*batch, query, key)`. A mask of bools says which keys count. With `causal`, the last query sees every
-    key and each earlier one sees one fewer. A query that sees no key gives zeros.
+    key and each earlier one sees one fewer. A query that sees no key gives zeros. With `dropout`, the
+    weights are thinned by the hash of their row-major positions, whose two keys are at `random_keys`.
     """
 
     batch: Shape
@@ -30,6 +31,8 @@ class AttentionInputs:
     k: Access
     v: Access
     mask: Access | None = None
+    random_keys: Access | None = None
+    dropout: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,44 +63,63 @@ def grouped_shape(shape: Shape, key_shape: Shape) -> Shape:
     return (*shape[:-3], heads, shape[-3] // max(heads, 1), *shape[-2:])
 
 
-def plan_attention(planner: Planner, *operands: View, scale: float, causal: bool) -> View | None:
+def plan_attention(
+    planner: Planner, *operands: View, scale: float, causal: bool, dropout: float = 0
+) -> View | None:
     """The `native` rule of attention. The result lies in memory as the queries do."""
     if operands[0].dtype.itemsize < 4:
         return None
     q, k, v = operands[:3]
-    reads, shape = _reads(planner, operands), (*q.shape[:-1], v.shape[-1])
+    reads, shape = _reads(planner, operands, dropout), (*q.shape[:-1], v.shape[-1])
 
     def describe(*accesses: Access) -> Attention:
-        return Attention(_inputs(reads, accesses[:-1], scale, causal), accesses[-1])
+        return Attention(_inputs(reads, accesses[:-1], scale, causal, dropout), accesses[-1])
 
     (result,) = planner.kernel(describe, reads, [_grouped(_allocate_like(planner, q, shape), k)])
     return result.reshaped(shape)
 
 
 def plan_gradient(
-    planner: Planner, cotangent: View, *operands: View, of: int, scale: float, causal: bool
+    planner: Planner,
+    cotangent: View,
+    *operands: View,
+    of: int,
+    scale: float,
+    causal: bool,
+    dropout: float = 0,
 ) -> View | None:
     """The `native` rule of the gradient of operand number `of`. One kernel computes all three."""
     if cotangent.dtype.itemsize < 4:
         return None
-    k, reads = operands[1], _reads(planner, operands)
+    k, reads = operands[1], _reads(planner, operands, dropout)
     writes = [_grouped(_allocate_like(planner, x, x.shape), k) for x in operands[:3]]
     shared = tuple(axis for axis, size in enumerate(writes[1].shape[:-2]) if size != writes[0].shape[axis])
 
     def describe(*accesses: Access) -> AttentionGradients:
-        return AttentionGradients(_inputs(reads, accesses[:-4], scale, causal), shared, *accesses[-4:])
+        return AttentionGradients(
+            _inputs(reads, accesses[:-4], scale, causal, dropout), shared, *accesses[-4:]
+        )
 
     gradients = planner.kernel(describe, [*reads, _grouped(_with_dense_rows(planner, cotangent), k)], writes)
     return gradients[of].reshaped(operands[of].shape)
 
 
-def _inputs(reads: Sequence[View], accesses: Sequence[Access], scale: float, causal: bool) -> AttentionInputs:
+def _inputs(
+    reads: Sequence[View], accesses: Sequence[Access], scale: float, causal: bool, dropout: float
+) -> AttentionInputs:
     (*batch, queries, width), (*_, keys, value_width) = reads[0].shape, reads[2].shape
-    return AttentionInputs(tuple(batch), queries, keys, width, value_width, scale, causal, *accesses)
+    q, k, v, *rest = accesses
+    random_keys = rest.pop() if dropout else None
+    mask = rest[0] if rest else None
+    return AttentionInputs(
+        tuple(batch), queries, keys, width, value_width, scale, causal, q, k, v, mask, random_keys, dropout
+    )
 
 
-def _reads(planner: Planner, operands: Sequence[View]) -> list[View]:
-    """The operands, all with the leading axes of the grouped queries."""
+def _reads(planner: Planner, operands: Sequence[View], dropout: float) -> list[View]:
+    """The operands, all but dropout's keys with the leading axes of the grouped queries."""
+    if dropout:
+        return [*_reads(planner, operands[:-1], 0), planner.arranged(operands[-1])]
     views = [_with_dense_rows(planner, x) for x in operands[:3]]
     for mask in operands[3:]:
         # Kernels hold neighbouring queries in one vector.

@@ -11,6 +11,7 @@ from shapetape._primitives import attention as primitives
 from shapetape._primitives.layout import reshape_to
 from shapetape._shapes import rules
 from shapetape._tensor.conversion import converted
+from shapetape._tensor.functional.layers import dropout_keys, probability
 from shapetape._tensor.operands import real, tensor_argument, unify
 from shapetape._tensor.types.base import Tensor
 
@@ -23,6 +24,7 @@ def attention(
     causal: bool = False,
     *,
     scale: float | None = None,
+    dropout_p: float = 0.0,
 ) -> Tensor:
     """`softmax(q @ k.T * scale) @ v`: queries `(..., L, E)` read values `(..., S, V)` by keys `(..., S, E)`.
 
@@ -30,6 +32,7 @@ def attention(
     scores. With `causal`, a query sees no later key; the queries count as the *last* `L` of the `S`
     positions, as a key-value cache needs. A query that sees no key gives zeros. There may be fewer key heads
     than query heads: neighbouring query heads then share one. `scale` defaults to `1 / sqrt(E)`.
+    `dropout_p` drops that share of the weights whenever it is given, so pass it only in training.
 
     >>> q, v = st.zeros(3, 4), st.tensor([[1.0], [3.0], [8.0]])
     >>> nn.attention(q, q, v, causal=True).numpy().round(3).tolist()
@@ -48,5 +51,9 @@ def attention(
             joined = converted(joined, operands[0]._data.dtype)
         operands.append(reshape_to(joined, (*(1,) * (axes.rank - mask._axes.rank), *mask._axes.plain)))
     factor = 1 / math.sqrt(q._axes.plain[-1] or 1) if scale is None else float(scale)
-    result: Tensor = apply(primitives.attention, axes, *operands, scale=factor, causal=bool(causal))
+    params = {"scale": factor, "causal": bool(causal)}
+    if dropout_p:
+        params["dropout"] = probability("attention", dropout_p)
+        operands.append(dropout_keys(q.device))
+    result: Tensor = apply(primitives.attention, axes, *operands, **params)
     return result

@@ -15,6 +15,7 @@ from shapetape._core.randomness import default_generator
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import FLOAT32, FLOAT64, is_half
+from shapetape._kernels.specs.dropout import gain
 from shapetape._primitives import affine, arithmetic, indexing, losses, normalization
 from shapetape._primitives.dropout import KEY_DTYPE, keep_mask
 from shapetape._shapes import rules
@@ -80,8 +81,20 @@ def drop(operation: str, x: Value, p: float, shared_axes: int = 0) -> Any:
     """
     plain = real(operation, x)._axes.plain
     shape = (*plain[: len(plain) - shared_axes], *(1,) * shared_axes)
-    kept = keep_mask(as_constant(draw(_two_keys, axes_of((2,)), KEY_DTYPE, x.device)), shape=shape, p=p)
-    return apply(arithmetic.where, x._axes, kept, arithmetic.mul(x, 1 / (1 - p) if p < 1 else 0.0), 0)
+    kept = keep_mask(dropout_keys(x.device), shape=shape, p=p)
+    return apply(arithmetic.where, x._axes, kept, arithmetic.mul(x, gain(p)), 0)
+
+
+def probability(owner: str, p: float) -> float:
+    """`p`, which must be in [0, 1]."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"{owner}: the probability of dropout must be in [0, 1], not {p}")
+    return float(p)
+
+
+def dropout_keys(device: str) -> Any:
+    """The random keys of one mask."""
+    return as_constant(draw(_two_keys, axes_of((2,)), KEY_DTYPE, device))
 
 
 def _two_keys() -> np.ndarray:

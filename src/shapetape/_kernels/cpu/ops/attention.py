@@ -7,7 +7,7 @@ lanes. The backward pass computes them again, which is cheaper than fetching the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage
@@ -28,6 +28,8 @@ from shapetape._kernels.cpu.target import ITEM_SIZE, Target
 from shapetape._kernels.sizes import decide, fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients, AttentionInputs
+from shapetape._kernels.specs.dropout import LAST_MULTIPLIER, ROUNDS, gain, threshold
+from shapetape._kernels.specs.view import dense_strides
 
 # Queries in a block. Short sequences take the smaller, as causal attention then skips more of the scores.
 _SHORT_BLOCK, _LONG_BLOCK, _SHORT_SEQUENCE = 16, 32, 128
@@ -49,7 +51,7 @@ def attention_kernel(attention: Attention, target: Target) -> Kernel:
         for unit in b.loop(*b.share(task, tasks, math.prod(grid))):
             *batch, number = b.unravel(unit, grid)
             block.move_to(batch, number * size)
-            block.compute_powers()
+            block.compute_powers(thin=True)
             block.sum_over_keys(block.powers, inputs.v, inputs.value_width, mixed)
             _write(
                 mixed, block.count, inputs.value_width, block.own_rows(attention.result), block.reciprocals
@@ -77,7 +79,7 @@ def gradients_kernel(gradients: AttentionGradients, target: Target) -> Kernel:
             for reader in b.loop(0, math.prod(sharing)):
                 *member, number = b.unravel(reader, sharing)
                 block.move_to([one + other for one, other in zip(head, member)], number * size)
-                block.compute_powers()
+                block.compute_powers(thin=False)
                 block.dot_with_keys(inputs.v, gradients.cotangent, inputs.value_width, changes)
                 block.differentiate_softmax(changes)
                 block.sum_over_queries(block.powers, gradients.cotangent, inputs.value_width, of_v)
@@ -119,7 +121,7 @@ def _cost(inputs: AttentionInputs, target: Target) -> float:
 
 def _dtypes(inputs: AttentionInputs, others: int) -> tuple[str, ...]:
     real = (inputs.q.dtype.name,)
-    return real * 3 + ((inputs.mask.dtype.name,) if inputs.mask else ()) + real * others
+    return real * 3 + tuple(x.dtype.name for x in (inputs.mask, inputs.random_keys) if x) + real * others
 
 
 def _write(sums: Matrix, rows: Index, width: int, into: Matrix, factors: Pointer | float) -> None:
@@ -252,8 +254,33 @@ class _Block:
             score = b.select(last_seen >= key.to("int32"), score, -math.inf)
         return score
 
-    def compute_powers(self) -> None:
-        """Softmax, short of its division: `powers`, and the `reciprocals` of each query's sum of them."""
+    def _thinning(self, lane: Register) -> Callable[[Register, Register], Register]:
+        """What applies dropout to these queries' values for a key. Call it outside the loop over keys."""
+        b, inputs = self.b, self.inputs
+        if inputs.random_keys is None:
+            return lambda values, _: values
+        p, random_keys = (
+            float(inputs.dropout),
+            self.pointers[inputs.random_keys.slot] + inputs.random_keys.offset,
+        )
+        query = b.offset(self.batch, dense_strides(inputs.batch)) * inputs.queries + self.first + lane
+        first = (b.iota(self.softmax_lanes) + query.to("int32")) * inputs.keys
+        seeds = [(random_keys + number).load() for number in range(len(ROUNDS))]
+
+        def thinned(values: Register, key: Register) -> Register:
+            bits = first + key.to("int32")
+            for seed, (multiplier, shift) in zip(seeds, ROUNDS):
+                bits = (bits + seed) * multiplier
+                bits ^= bits.binary("lshr", shift)
+            return b.select(bits * LAST_MULTIPLIER >= threshold(p), values * gain(p), 0)
+
+        return thinned
+
+    def compute_powers(self, thin: bool) -> None:
+        """Softmax, short of its division: `powers`, and the `reciprocals` of each query's sum of them.
+
+        With `thin`, any dropout is applied to the powers.
+        """
         b, inputs, lanes = self.b, self.inputs, self.softmax_lanes
         self.dot_with_keys(inputs.k, inputs.q, inputs.width, self.powers)
         for lane in b.loop(0, self.count, lanes):
@@ -263,11 +290,11 @@ class _Block:
                 self.powers.at(key, lane).start.store(score)
                 highest.value = b.maximum(highest.value, score)
             shift = b.select(highest.value.equals(-math.inf), 0, highest.value)
-            total = b.variable(shift.like(0))
+            total, thinned = b.variable(shift.like(0)), self._thinning(lane)
             for key in b.loop(0, self.seen):
                 place = self.powers.at(key, lane).start
                 power = softmax_exp(place.load(lanes) - shift)
-                place.store(power)
+                place.store(thinned(power, key) if thin else power)
                 total.value += power
             (self.reciprocals + lane).store(b.select(total.value.equals(0), 0, 1 / total.value))
 
@@ -276,13 +303,13 @@ class _Block:
         b, lanes = self.b, self.softmax_lanes
         for lane in b.loop(0, self.count, lanes):
             reciprocal = (self.reciprocals + lane).load(lanes)
-            total = b.variable(reciprocal.like(0))
+            total, thinned = b.variable(reciprocal.like(0)), self._thinning(lane)
             for key in b.loop(0, self.seen):
                 power, change = (x.at(key, lane).start.load(lanes) for x in (self.powers, changes))
-                total.value += power * change
+                total.value += power * thinned(change, key)
             mean = total.value * reciprocal
             for key in b.loop(0, self.seen):
                 power_at, change_at = (x.at(key, lane).start for x in (self.powers, changes))
                 weight = power_at.load(lanes) * reciprocal
-                power_at.store(weight)
-                change_at.store(weight * (change_at.load(lanes) - mean))
+                power_at.store(thinned(weight, key))
+                change_at.store(weight * (thinned(change_at.load(lanes), key) - mean))
