@@ -7,12 +7,29 @@ as tensors or as bare arrays, and returns the new parameter and moments.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetape._primitives.arithmetic import descend, eq, maximum, where
+from shapetape._primitives.arithmetic import absolute, descend, eq, lt, maximum, where
+from shapetape._primitives.bits import bit_and
 from shapetape._primitives.elementary import sqrt
+
+_FEWEST_FLUSHED = 1 << 14
+# A mean counts as gone this many times above the least normal number, as the rate is yet to scale it.
+_MEAN_MARGIN, _SQUARE_MARGIN = 2.0**26, 2.0
+
+
+def _flushed(moment: Any, gradient: Any, margin: float = _MEAN_MARGIN) -> Any:
+    """`moment`, but 0 where it has all but decayed for want of a gradient, as that of an unused row does.
+
+    It would otherwise stick among the subnormal numbers, on which processors are many times slower.
+    """
+    if math.prod(moment.shape) < _FEWEST_FLUSHED:
+        return moment
+    is_gone = lt(absolute(moment), margin * float(np.finfo(moment.dtype).tiny))
+    return where(bit_and(is_gone, eq(gradient, 0)), 0, moment)
 
 
 class SGDRule(NamedTuple):
@@ -39,7 +56,9 @@ class SGDRule(NamedTuple):
             gradient = gradient + self.weight_decay * weight
         if not buffer:
             return (descend(weight, lr, gradient),)
-        velocity = self.momentum * buffer[0] + (rest[0] * gradient if self.dampening else gradient)
+        velocity = self.momentum * _flushed(buffer[0], gradient) + (
+            rest[0] * gradient if self.dampening else gradient
+        )
         return weight - lr * (gradient + self.momentum * velocity if self.nesterov else velocity), velocity
 
 
@@ -69,8 +88,9 @@ class AdamRule(NamedTuple):
 
     def _descend(self, gradient: Any, rate: Any, eps: Any, weight: Any, *moments: Any) -> tuple[Any, ...]:
         first, second = self.betas
-        mean = first * moments[0] + (1 - first) * gradient
-        squares = [second * moments[1] + (1 - second) * (gradient * gradient)]
+        mean = first * _flushed(moments[0], gradient) + (1 - first) * gradient
+        square = _flushed(moments[1], gradient, _SQUARE_MARGIN) if self.eps else moments[1]
+        squares = [second * square + (1 - second) * (gradient * gradient)]
         if self.amsgrad:
             squares.append(maximum(moments[2], squares[0]))
         return weight - rate * mean / (sqrt(squares[-1]) + eps), mean, *squares
@@ -109,14 +129,15 @@ class RMSpropRule(NamedTuple):
     def update(self, gradient: Any, lr: Any, weight: Any, *moments: Any) -> tuple[Any, ...]:
         if self.weight_decay:
             gradient = gradient + self.weight_decay * weight
-        spread = self.alpha * moments[0] + (1 - self.alpha) * (gradient * gradient)
+        square = _flushed(moments[0], gradient, _SQUARE_MARGIN) if self.eps else moments[0]
+        spread = self.alpha * square + (1 - self.alpha) * (gradient * gradient)
         new = [spread]
         if self.centered:
-            new.append(self.alpha * moments[1] + (1 - self.alpha) * gradient)
+            new.append(self.alpha * _flushed(moments[1], gradient) + (1 - self.alpha) * gradient)
             spread = spread - new[1] * new[1]
         direction = gradient / (sqrt(spread) + self.eps)
         if len(moments) > len(new):
-            direction = self.momentum * moments[-1] + direction
+            direction = self.momentum * _flushed(moments[-1], gradient) + direction
             new.append(direction)
         return weight - lr * direction, *new
 
