@@ -147,13 +147,13 @@ def test_explain_lists_kernels_and_changes_nothing():
     @st.compile
     def step(x):
         w.copy_(w + st.rand(rng, 8, 8))
-        return (x @ w + 1).relu().cumsum(axis=0)
+        return (x @ w + 1).relu().to("float64").argsort(0)
 
     step(st.ones(Batch(4), 8))
     before = w.tolist(), rng.bit_generator.state
     text = step.explain()
     assert "step(float32[Batch(4), 8]): 4 kernels" in text and "memory" in text and "µs" in text
-    assert "matmul, add, relu" in text and "cumsum (array kernel)" in text
+    assert "matmul, add, relu" in text and "argsort (array kernel)" in text
     assert (w.tolist(), rng.bit_generator.state) == before
 
 

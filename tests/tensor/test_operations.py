@@ -88,5 +88,5 @@ def test_eager_kernels(cases):
 
 def test_explain_tells_what_is_not_native():
     ordered = st.compile(lambda x: x.argsort())
-    ordered(st.zeros(3))
+    ordered(st.zeros(3, dtype="float64"))
     assert NOT_NATIVE in ordered.explain()

@@ -167,6 +167,7 @@ cumsum: Primitive = linear_in_each(
         infer=lambda x, axis: Spec(x.shape, x.dtype),
         pullback=each(lambda g, y, x, axis: _reverse(cumsum(_reverse(g, axis), axis=axis), axis)),
         batch=lambda batched, x, axis: cumsum(x, axis=axis + 1),
+        work=per_element(16),
     )
 )
 

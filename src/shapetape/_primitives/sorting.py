@@ -9,7 +9,8 @@ import numpy as np
 
 from shapetape._core.primitive import Operand, Primitive, Spec
 from shapetape._devices import Array, device_of
-from shapetape._devices.dtypes import INT64
+from shapetape._devices.dtypes import FLOAT32, INT32, INT64
+from shapetape._kernels.specs.sequences import can_select
 from shapetape._primitives.arithmetic import add, eq, le, lt, minimum, ne, sub, where
 from shapetape._primitives.bits import bit_and, bit_or
 from shapetape._primitives.indexing import take_along
@@ -17,6 +18,7 @@ from shapetape._primitives.layout import full, reshape, with_size
 
 # Below this share of an axis, choosing the first elements and sorting only those is the faster way.
 _FEW = 1 / 16
+_FEWEST_KEYED, _HIGHEST_RANK = 512, 2**31 - 1
 
 
 def _order(xp: Any, rows: Array, descending: bool) -> Array:
@@ -37,10 +39,29 @@ def _order_of_few(rows: np.ndarray, count: int, descending: bool) -> np.ndarray 
     return np.take_along_axis(positions, _order(np, np.take_along_axis(rows, positions, -1), descending), -1)
 
 
+def _order_by_keys(rows: np.ndarray, count: int, descending: bool) -> np.ndarray:
+    """A 32-bit element and its position fit one integer, and NumPy sorts those several times faster."""
+    ranks = rows
+    if rows.dtype == FLOAT32:
+        # Adding zero makes -0.0 into 0.0. Negative numbers are then counted from the other end.
+        ranks = (rows + 0).view(INT32)
+        ranks ^= ranks >> 31 & _HIGHEST_RANK
+        ranks[np.isnan(rows)] = _HIGHEST_RANK
+    keys = np.left_shift(~ranks if descending else ranks, 32, dtype=INT64, order="C")
+    keys |= np.arange(rows.shape[-1])
+    if 2 * count < rows.shape[-1]:
+        keys.partition(count)
+        keys = keys[..., :count]
+    keys.sort()
+    return keys[..., :count] & 2**32 - 1
+
+
 def _argsort(xp: Any, x: Array, axis: int, count: int, descending: bool) -> Array:
     if not x.size:
         return xp.zeros(with_size(x.shape, axis, count), INT64)
     rows = xp.moveaxis(x, axis, -1)
+    if xp is np and x.dtype in (FLOAT32, INT32) and x.size > _FEWEST_KEYED and x.shape[axis] < 2**32:
+        return np.moveaxis(_order_by_keys(rows, count, descending), -1, axis)
     # Looking for ties would wait for a GPU.
     few = xp is np and 0 < count < _FEW * x.shape[axis]
     order = _order_of_few(rows, count, descending) if few else None
@@ -55,6 +76,7 @@ argsort: Primitive = Primitive(
     kernel=_argsort,
     infer=lambda x, axis, count, descending: Spec(with_size(x.shape, axis, count), INT64),
     batch=lambda batched, x, axis, **params: argsort(x, axis=axis + 1, **params),
+    work=lambda x, axis, count, descending: 16 * x.size * can_select(x.dtype, x.shape[axis], count),
 )
 
 

@@ -9,8 +9,9 @@ from shapetape._core.primitive import Primitive
 from shapetape._kernels.specs.attention import plan_attention, plan_gradient
 from shapetape._kernels.specs.convolution import plan_convolution, plan_correlation, plan_transposed
 from shapetape._kernels.specs.pooling import plan_max_pool, plan_unpick, plan_winners
+from shapetape._kernels.specs.sequences import plan_running_sum, plan_selection
 from shapetape._kernels.specs.view import View
-from shapetape._primitives import attention, convolution, pooling
+from shapetape._primitives import attention, convolution, pooling, reductions, sorting
 
 
 def _register(primitive: Primitive, plan: Callable[..., View | None]) -> None:
@@ -25,3 +26,5 @@ _register(convolution.correlate, plan_correlation)
 _register(pooling.max_pool, plan_max_pool)
 _register(pooling.winners, plan_winners)
 _register(pooling.unpick, plan_unpick)
+_register(reductions.cumsum, plan_running_sum)
+_register(sorting.argsort, plan_selection)

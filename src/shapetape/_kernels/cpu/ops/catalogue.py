@@ -17,6 +17,7 @@ from shapetape._kernels.cpu.ops.outer_sizes import OUTER_SIZES, Outer
 from shapetape._kernels.cpu.ops.pooling import max_pool_kernel, unpick_kernel
 from shapetape._kernels.cpu.ops.product import product_kernel
 from shapetape._kernels.cpu.ops.segment_sum import index_sort_kernel, segment_sum_kernel
+from shapetape._kernels.cpu.ops.sequences import running_sum_kernel, selection_kernel
 from shapetape._kernels.cpu.ops.small_matrices import small_matrices_kernel
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import Size, lift
@@ -27,6 +28,7 @@ from shapetape._kernels.specs.nest import LoopNest
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
 from shapetape._kernels.specs.segment_sum import IndexSort, SegmentSum
+from shapetape._kernels.specs.sequences import RunningSum, Selection
 from shapetape._kernels.specs.small_matrices import SmallMatrices
 from shapetape._kernels.templates import Templates, mapped
 
@@ -35,6 +37,8 @@ KERNELS: dict[type, Callable[[Any, Target], Kernel]] = {
     IndexCheck: index_check_kernel,
     IndexSort: index_sort_kernel,
     SegmentSum: segment_sum_kernel,
+    RunningSum: running_sum_kernel,
+    Selection: selection_kernel,
     MatrixProduct: product_kernel,
     Attention: attention_kernel,
     AttentionGradients: gradients_kernel,

@@ -21,6 +21,7 @@ from shapetape._kernels.specs.nest import Jump, LoopNest, Position
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
 from shapetape._kernels.specs.segment_sum import IndexSort, SegmentSum
+from shapetape._kernels.specs.sequences import RunningSum, Selection
 from shapetape._kernels.specs.windows import Windows
 from shapetape._kernels.templates import mapped
 
@@ -87,6 +88,10 @@ def _product(product: MatrixProduct) -> MatrixProduct:
     return MatrixProduct(_all(product.batch), *_all(sizes), *parts)  # type: ignore[call-arg, arg-type]
 
 
+def _sequences(spec: Any) -> Any:
+    return replace(_strides(spec, range(len(spec.shape))), shape=_all(spec.shape))
+
+
 def _attention(spec: Any) -> Any:
     mask, batch = spec.inputs.mask, len(spec.inputs.batch)
     spec = _strides(spec, range(batch))
@@ -122,6 +127,8 @@ OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
     IndexCheck: lambda x: replace(x, count=Outer(x.count), lowest=Outer(x.lowest), size=Outer(x.size)),
     IndexSort: lambda x: replace(x, count=Outer(x.count), size=Outer(x.size)),
     SegmentSum: lambda x: SegmentSum(_nest(x.nest)),
+    RunningSum: _sequences,
+    Selection: _sequences,
     MatrixProduct: _product,
     Attention: _attention,
     AttentionGradients: _attention,
