@@ -29,7 +29,7 @@ test-arm: $(VENV)/.test
 test-windows: $(VENV)/.test
 	PIP=$(BIN)/pip tests/machines/windows.sh
 
-# Downloads two models from Hugging Face, and compares them with their reference implementations.
+# Downloads three models from Hugging Face, and compares them with their reference implementations.
 test-pretrained: $(VENV)/.test
 	$(BIN)/pip install -q transformers
 	$(BIN)/pytest -q -m pretrained
@@ -46,6 +46,8 @@ benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.matmul
 	$(BIN)/python -m benchmarks.loops
 	$(BIN)/python -m benchmarks.checkpoint
+	$(BIN)/pip install -q transformers
+	$(BIN)/python -m benchmarks.llama
 	$(BIN)/mpiexec -n 2 $(BIN)/python -m benchmarks.all_reduce
 	$(BIN)/python -m benchmarks.slips
 	$(BIN)/python -m benchmarks.slips --judge dry-run --styles plain

@@ -30,7 +30,8 @@ def bfloat16() -> np.dtype:
     """The upper half of a float32. Its package takes longer to load than NumPy, so it waits until asked."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 @functools.cache
@@ -83,7 +84,7 @@ def limits_of(dtype: np.dtype) -> Any:
         return np.finfo(dtype)
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 @functools.cache
