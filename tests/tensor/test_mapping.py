@@ -10,8 +10,8 @@ import pytest
 import shapetape as st
 from tests.support.operations import CASES
 
-PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
-OVERVIEW, MAPPING = PAGE.split("## Coming from another library")
+DOCS = Path(__file__).parents[2] / "docs"
+OVERVIEW, MAPPING = ((DOCS / name).read_text("utf-8") for name in ("operations.md", "other-libraries.md"))
 SETUP = re.search(r"```python\n(.*?)```", MAPPING, re.DOTALL)[1]
 ROWS = re.findall(r"^\| (`.*) \| (.*) \| (.*) \|$", MAPPING, re.MULTILINE)
 
@@ -23,7 +23,7 @@ def test_no_row_is_overlooked():
 
 
 def test_the_overview_lists_every_operation():
-    listed = {name.removeprefix("st.") for name in re.findall(r"`([^`]+)`", OVERVIEW)}
+    listed = {name.removeprefix("st.") for name in re.findall(r"`([^`\n]+)`", OVERVIEW)}
     names = {case.name.removeprefix("st.") for case in CASES if not case.name.endswith("_")}
     assert {name for name in names - listed if not name.startswith("nn.")} == {"to"}
 

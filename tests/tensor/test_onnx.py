@@ -15,7 +15,7 @@ from shapetape._devices.dtypes import BUILT_IN
 from tests.support.onnx_layers import OPERATORS
 from tests.support.onnx_operators import LeftOut, needs
 
-PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
