@@ -110,10 +110,15 @@ class Graph:
     effects: list[Node] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
     updates: dict[int, Node] = field(default_factory=dict)
+    # The last roots that were asked about, and what they need.
+    _found: tuple[Sequence[Node], Sequence[Node]] = field(default=([], ()), init=False, repr=False)
 
     def nodes(self) -> list[Node]:
         """Every node that a replay needs, operands first."""
-        return needed_by([*self.effects, *self.outputs, *self.updates.values()])
+        roots = [*self.effects, *self.outputs, *self.updates.values()]
+        if (found := self._found)[0] != roots:
+            found = self._found = roots, needed_by(roots)
+        return list(found[1])
 
 
 def subgraph(

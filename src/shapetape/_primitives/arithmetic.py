@@ -162,3 +162,19 @@ descend: Primitive = Primitive(
     infer=like_first,
     expand=lambda weight, rate, gradient: sub(weight, mul(rate, gradient)),
 )
+
+
+def _flush(x: expression.Expression, change: expression.Expression, least: float) -> expression.Expression:
+    is_small = expression.call("lt", expression.call("abs", x), least)
+    return expression.select(is_small, _zero_with(change, x), x)
+
+
+# (x, change, a number) -> `x`, but 0 where it is smaller than the number and `change` is 0.
+flush: Primitive = pointwise(
+    "flush",
+    lambda t, y, x, change, least: t,
+    None,
+    None,
+    kernel=lambda xp, x, change, least: xp.where((abs(x) < least) & (change == 0), 0, x),
+    fused=_flush,
+)

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetape._primitives.arithmetic import absolute, descend, eq, lt, maximum, where
-from shapetape._primitives.bits import bit_and
+from shapetape._primitives.arithmetic import descend, eq, flush, maximum, where
 from shapetape._primitives.elementary import sqrt
 
 _FEWEST_FLUSHED = 1 << 14
@@ -28,8 +27,7 @@ def _flushed(moment: Any, gradient: Any, margin: float = _MEAN_MARGIN) -> Any:
     """
     if math.prod(moment.shape) < _FEWEST_FLUSHED:
         return moment
-    is_gone = lt(absolute(moment), margin * float(np.finfo(moment.dtype).tiny))
-    return where(bit_and(is_gone, eq(gradient, 0)), 0, moment)
+    return flush(moment, gradient, margin * float(np.finfo(moment.dtype).tiny))
 
 
 class SGDRule(NamedTuple):

@@ -21,7 +21,7 @@ from shapetape._compiler.lower.operations import (
 )
 from shapetape._devices import Array, run_on
 from shapetape._graph.graph import Graph
-from shapetape._kernels.sizes import fixed, lift
+from shapetape._kernels.sizes import alike, fixed, lift
 from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import input_
 from shapetape._kernels.specs.view import Buffer, Shape, View, dense_strides
@@ -173,7 +173,7 @@ class LoweringContext:
 
     def assemble(self, whole: View, pieces: Sequence[tuple[View, View]]) -> None:
         """Copy each piece to its window of `whole`, and make the rest zero."""
-        cleared = self.clear(whole) if sum(piece.size for piece, _ in pieces) < whole.size else None
+        cleared = None if alike(sum(piece.size for piece, _ in pieces), whole.size) else self.clear(whole)
         for piece, window in pieces:
             self.copy(piece, window, cleared)
 

@@ -114,7 +114,7 @@ def fuse(first: Group, second: Group, views: tuple[View, View], pieced: Collecti
         return None
     if len(first.loops) + len(second.loops) > _MOST_LOOPS:
         return None
-    if first.call or (not second.call and views[0].size > views[1].size):
+    if first.call or (not second.call and 0 in views[0].strides and views[0].size > views[1].size):
         aligned = _aligned(first.loops, second.loops, *views)
     else:
         aligned = (found := _aligned(second.loops, first.loops, *views[::-1])) and found[::-1]

@@ -10,7 +10,7 @@ import hashlib
 import math
 import operator
 from collections.abc import Hashable, Iterable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -58,31 +58,43 @@ class Splitter:
 
     def outline(self, tree: Any) -> Hashable:
         """What is left of `tree`. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
-        kind = type(tree)
-        if kind is int and -_SMALLEST_SIZE < tree < _SMALLEST_SIZE:
-            return tree  # type: ignore[no-any-return]
-        if isinstance(tree, tuple):
-            return kind, *map(self.outline, tree)
-        if is_number(tree):
-            self.numbers.append(int(tree) if isinstance(tree, int) else tree)
-            return float if kind is float else int
-        if kind is Graph:
-            return self._graph(tree)
-        return cast(Hashable, (kind, repr(tree)) if isinstance(tree, (int, float, np.generic)) else tree)
+        return self._outlines((tree,))[0]
+
+    def _outlines(self, parts: Iterable[Any]) -> list[Any]:
+        """A loop, and not a call for each part, as it goes over a whole graph for each new length."""
+        outlines = []
+        for part in parts:
+            kind = type(part)
+            if kind is int:
+                if not -_SMALLEST_SIZE < part < _SMALLEST_SIZE:
+                    self.numbers.append(part)
+                    part = int
+            elif kind is Node:
+                part = self._names[part]
+            elif isinstance(part, tuple):
+                part = kind, *self._outlines(part)
+            elif kind is Graph:
+                part = self._graph(part)
+            elif kind is not str and isinstance(part, (int, float, np.generic, Size)):
+                if is_number(part):
+                    self.numbers.append(int(part) if isinstance(part, int) else part)
+                    part = float if kind is float else int
+                else:
+                    part = kind, repr(part)
+            outlines.append(part)
+        return outlines
 
     def _graph(self, graph: Graph) -> Hashable:
-        outline, names, rows = self.outline, self._names, []
+        outlines, names, rows = self._outlines, self._names, list[Hashable]()
         for node in _nodes(graph):
             if node in names:
                 continue
             if node.primitive is None:
-                row: list[Any] = [outline(node.shape), node.dtype, node.array is None]
+                rows.append((*outlines(node.shape), node.dtype, node.array is None))
                 self.numbers += () if node.array is None else [lift(Contents, node.array)]
             else:
-                row = [names[x] if type(x) is Node else outline(x) for x in node.operands]
-                for name, value in node.params.items():
-                    row += name, outline(value)
-            rows.append((node.primitive, *row))
+                params = node.params
+                rows.append((node.primitive, tuple(params), *outlines((*node.operands, *params.values()))))
             names[node] = str(len(names))
         ends = graph.inputs, graph.draws, graph.effects, graph.outputs, graph.updates.values()
         return tuple(graph.updates), *(tuple([names[node] for node in nodes]) for nodes in ends), *rows

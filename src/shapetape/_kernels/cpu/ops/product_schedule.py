@@ -39,6 +39,7 @@ _STREAMED_ROWS = 8
 _TALLEST_UNIT, _WIDEST_UNIT, _SHALLOWEST_UNIT = 1024, 1024, 64
 # How much of its last task a thread typically finishes after the others.
 _STRAGGLE = 0.06
+_LONGEST_EXACT, _LEADING_BITS = 256, 3
 
 
 def epilogue_accesses(product: MatrixProduct) -> list[Access]:
@@ -110,13 +111,24 @@ def _cut(
 ) -> tuple[int, ...]:
     """The parts of each axis; the units and tasks; the largest unit's rows and columns; and its block."""
     cutter = _Cutter(model, TileShape(height, width), batch, rows, columns, depth)
-    parts, most_tasks = cutter.divide()
+    parts, most_tasks = _division(model, cutter.tile, batch, _coarse(rows), columns, _coarse(depth))
     unit = cutter.unit(parts)
     slice_depth, block_columns = cutter.block(ceil_div(depth, parts.depth), unit[1])
     parts = parts._replace(depth=min(parts.depth, ceil_div(depth, slice_depth)))
     units = batch * math.prod(parts)
     tasks = units if most_tasks > 1 and not model.is_batched else min(units, most_tasks)
     return *parts, units, tasks, *unit, slice_depth, block_columns
+
+
+def _coarse(size: int) -> int:
+    """A long axis, rounded down to its leading bits, so that a new length seldom needs a new search."""
+    dropped = size.bit_length() - _LEADING_BITS if size > _LONGEST_EXACT else 0
+    return size >> dropped << dropped
+
+
+@functools.lru_cache(1024)
+def _division(model: _CostModel, tile: TileShape, *sizes: int) -> tuple[_Parts, int]:
+    return _Cutter(model, tile, *sizes).divide()
 
 
 class _Cutter:
