@@ -76,8 +76,9 @@ def _entry(name: str, value: Any, classes: list[type], shown: dict[Any, str]) ->
     yield from _description(name, value, calls)
     if "layer" in calls and (result := members.pop("forward", value.forward).__doc__):
         yield f"A call gives {result[0].lower()}{result[1:]}"
-    if parents := [x.__name__ for x in value.__mro__[1:] if x in classes and x is not st.nn.Module]:
-        yield f"It also has the members of `{parents[0]}`."
+    parents = [x for x in value.__mro__[1:] if x in classes and x is not st.nn.Module]
+    if any(_members(parent, []) for parent in parents):
+        yield f"It also has the members of `{parents[0].__name__}`."
     brief, full = [], []
     for key, member in members.items():
         code = getattr(member, "__code__", member)  # Each rank has its own copy of a method.

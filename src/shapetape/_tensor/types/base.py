@@ -38,7 +38,10 @@ class Tensor(
     ShowingMethods,
     SpectrumMethods,
 ):
-    """A `UniqueId`, an array and a tape, of any rank."""
+    """A tensor of any rank: the base of `Tensor0D` to `TensorND`. Make one with `st.tensor` or `st.zeros`.
+
+    As an annotation it accepts every tensor, and says nothing of the shape.
+    """
 
     __slots__ = ()
 
