@@ -21,7 +21,7 @@ def _moments_kernel(xp: Any, x: Array, axes: Shape) -> Array:
 
 
 def _expand_moments(x: Operand, axes: Shape) -> Operand:
-    # The same steps as in `standardize`, so that a compiled function takes them once.
+    # The same steps as in `normalize`, so that a compiled function takes them once.
     count = math.prod(x.shape[axis] for axis in axes)
     mean = mul(reduce_sum(x, axes=axes, keepdims=True), 1 / count)
     centred = sub(x, mean)

@@ -152,6 +152,8 @@ def _aligned(
     if None in alignment.other:
         if any(loop.kind not in ("map", "lookup") for loop in other):
             return None  # Only work that gives the same answer each time may be repeated.
+        if alignment.shape[-1] != view.shape[-1] and view.size > _SMALL:
+            return None  # A little work would cut the vectors of a lot short.
     elif alignment.other and alignment.other[-1] != (len(other_view.shape) - 1, 1) and view.size > _SMALL:
         return None  # Every access of the other loops would become a strided one.
     if alignment.shape != view.shape:

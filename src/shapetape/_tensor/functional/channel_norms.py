@@ -9,7 +9,7 @@ from shapetape._core.dispatch import detached, on_one_tape
 from shapetape._core.errors import TapeError
 from shapetape._core.resolve import resolve
 from shapetape._core.value import Box
-from shapetape._primitives import affine, batch_statistics, layout, normalization
+from shapetape._primitives import affine, batch_statistics, layout
 from shapetape._shapes import ShapeError, images, rules
 from shapetape._tensor.conversion import converted
 from shapetape._tensor.functional.spatial import finished, widened
@@ -87,8 +87,6 @@ def _shaped(vector: Any, default: float, x: Any, shape: tuple[int, ...]) -> Any:
 def _normalized(
     x: Any, over: tuple[int, ...], eps: float, weight: Any, bias: Any, shape: tuple[int, ...]
 ) -> Any:
-    if weight is None and bias is None:
-        return normalization.standardize(x, axes=over, eps=eps)
     return affine.normalize(x, _shaped(weight, 1, x, shape), _shaped(bias, 0, x, shape), axes=over, eps=eps)
 
 

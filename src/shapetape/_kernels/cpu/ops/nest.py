@@ -90,17 +90,34 @@ class NestTask:
         everywhere: Known = {}
         self._hoist(everywhere, Point({}), sweeps_done=0)
         start, stop = b.share(self.task, schedule.tasks, schedule.units, schedule.units_together)
-        for first in b.loop(start, stop, SHORT_SUM) if schedule.carried else [start]:
+        for first, end, place in self._short_runs(start, stop) if schedule.carried else [(start, stop, {})]:
             self.carried = {
                 (total, position): self._accumulator(total.combine, total.value.dtype, SHORT_SUM)
                 for total in schedule.carried
                 for position in self._carried_positions()
             }
-            self._units(everywhere, first, b.minimum(stop, first + SHORT_SUM) if schedule.carried else stop)
+            self._units(everywhere, first, end)
             for (total, position), accumulator in self.carried.items():
-                self._add_to_partial(total, accumulator.value, Point({schedule.last: b.index(position)}))
+                self._add_to_partial(
+                    total, accumulator.value, Point(place | {schedule.last: b.index(position)})
+                )
         if schedule.streamed:
             b.fence()
+
+    def _short_runs(
+        self, start: Register, stop: Register
+    ) -> Iterator[tuple[Register, Register, dict[int, Register]]]:
+        """Loop over runs of units whose carried totals have one place. Yields their bounds and that place."""
+        b, axes, shape = self.b, self.schedule.carried_axes, self.nest.shape
+        if not axes:
+            yield from ((x, b.minimum(stop, x + SHORT_SUM), {}) for x in b.loop(start, stop, SHORT_SUM))
+            return
+        span = math.prod(shape[axis] for axis in self.schedule.unit_axes[len(axes) :])
+        for number in b.loop(start // span, (stop + (span - 1)) // span):
+            place = dict(zip(axes, b.unravel(number, [shape[axis] for axis in axes])))
+            end = b.minimum(stop, (number + 1) * span)
+            for first in b.loop(b.maximum(start, number * span), end, SHORT_SUM):
+                yield first, b.minimum(end, first + SHORT_SUM), place
 
     def _carried_positions(self) -> range:
         return range(0, int(self.schedule.vectors) * self.lanes, self.lanes)

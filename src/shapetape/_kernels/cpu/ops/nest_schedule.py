@@ -82,6 +82,9 @@ class NestSchedule:
         self.row_stores = [store for store in nest.stores if self._once_per_row(store)]
         self.sweeps = self._arrange_sweeps()
         self.carried = self._choose_carried()
+        # The leading axes that change a carried total's place, as the image does in a group norm.
+        moving = [axis for x in self.carried for axis in self.unit_axes if x.target.strides[axis]]
+        self.carried_axes = [axis for axis in self.unit_axes if axis <= max(moving, default=-1)]
         self.short_totals = self._shorten_totals(target)
         from_memory = self._sweeps_past_the_cache()
         self.streamed = self._choose_streamed(target) if from_memory else set()
@@ -208,18 +211,22 @@ class NestSchedule:
 
     def _choose_carried(self) -> list[Total]:
         """The totals of a narrow last axis, such as channels, that stay in registers from unit to unit."""
-        totals = self._totals_over_rows()
+        totals = self._totals_over_rows(self.unit_axes[-1:])
         return totals if totals and self.vectors <= 2 else []
 
-    def _totals_over_rows(self) -> list[Total]:
-        """Those to which each unit adds one term for each position of the last axis."""
-        totals = [total for total in self.nest.totals if moving_axes(total.target.strides) == {self.last}]
+    def _totals_over_rows(self, axes: list[int]) -> list[Total]:
+        """Those to which each unit along `axes` adds one term for each position of the last axis."""
+        totals = [
+            total
+            for total in self.nest.totals
+            if total.target.strides[-1] and not any(total.target.strides[axis] for axis in axes)
+        ]
         return totals if totals and not self.side_by_side and self.pieces * self.lines == 1 else []
 
     def _shorten_totals(self, target: Target) -> list[Total]:
         """Make enough tasks that no share of these totals is a long sum, which would need wider numbers."""
         others_are_small = all(moving_axes(x.target.strides) <= {self.last} for x in self.nest.totals)
-        totals = self._totals_over_rows() if others_are_small and not self.carried else []
+        totals = self._totals_over_rows(self.unit_axes) if others_are_small and not self.carried else []
         if totals:
             self.tasks = lift(_tasks_for_short_sums, self.tasks, self.units, target.threads)
         return totals
