@@ -13,6 +13,7 @@ from tests.support.eager import numpy_only
 def small_cache(monkeypatch):
     monkeypatch.setattr(microbatches, "_BYTES_PER_THREAD", 1)
     monkeypatch.setattr(microbatches, "_MOST", 3)
+    monkeypatch.setattr(microbatches, "_MOST_COPIED", 100)
     with numpy_only():
         yield
 
@@ -59,6 +60,26 @@ def test_training_by_microbatches_equals_eager(name, batch):
         np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
     convolutions = [line for line in step.explain().splitlines() if " convolve" in line]
     assert any("[2, " in line for line in convolutions)
+
+
+@pytest.mark.parametrize("batch", [3, 4])
+def test_views_of_signals_go_by_microbatches_even_of_one(batch):
+    st.seed(0)
+    layers = nn.Conv1d(4, 8, 2, dilation=3), nn.GroupNorm(2, 4), nn.Conv1d(4, 3, 1)
+    model = nn.Sequential(*layers).to("float64")
+
+    def gradients(x, shift, labels):
+        signal, gate = model[0](x.trace().pad((3, 0))).chunk(2, 1)
+        scores = model[2](model[1](signal.tanh() * gate.sigmoid() + shift))
+        found = nn.cross_entropy(scores.transpose(1, 2), labels).backward()
+        return [found[each] for each in (x, shift, *model.parameters())]
+
+    rng, compiled = np.random.default_rng(0), st.compile(gradients)
+    operands = [st.tensor(rng.normal(size=shape), "float64") for shape in ((batch, 4, 301), (4, 301))]
+    operands.append(st.tensor(rng.integers(0, 3, (batch, 301))))
+    for got, want in zip(compiled(*operands), gradients(*operands), strict=True):
+        np.testing.assert_allclose(got.data, want.data, rtol=1e-9, atol=1e-14)
+    assert compiled.explain().count("[8, 4, 1, 2] correlate") > 1
 
 
 def test_a_bad_label_still_changes_no_weight():

@@ -1,7 +1,8 @@
 """Taking a large batch of images through a run of layers in microbatches that stay in the cache.
 
-Convolutions, pooling and element-wise work treat each image alone, and a sum over the batch is the sum of
-its microbatches' sums. Any other use needs all the microbatches, and so ends a *phase*.
+Convolutions, pooling, element-wise work and most views and reductions treat each image alone, and a sum over
+the batch is the sum of its microbatches' sums. Any other use needs all the microbatches, and so ends a
+*phase*.
 """
 
 from __future__ import annotations
@@ -11,22 +12,28 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from shapetape._compiler.passes.assembly import assemble
+from shapetape._compiler.passes.assembly import Window, assemble
 from shapetape._graph.graph import Graph, Node, applied
-from shapetape._kernels.sizes import decide
+from shapetape._kernels.sizes import decide, divides
 from shapetape._primitives import convolution, layout, pooling
 from shapetape._primitives.arithmetic import add
-from shapetape._primitives.reductions import reduce_sum
+from shapetape._primitives.layout import with_size
+from shapetape._primitives.reductions import reduce_max, reduce_min, reduce_sum
 
 # What a thread's share of the largest activation should come to.
-_BYTES_PER_THREAD = 3 << 19
+_BYTES_PER_THREAD = 1 << 19
+# Batch statistics end a phase at every layer, so that little stays in the nearest caches anyway.
+_LARGER_FOR_SHORT_PHASES = 4
 # With fewer, the batch fits the cache anyway. More would take long to plan.
-_FEWEST, _MOST = 3, 16
+_FEWEST, _MOST = 4, 16
 # Each microbatch prepares the weights again, so they must be this many times smaller than its images.
 _IMAGES_OVER_WEIGHTS = 8
+# Putting microbatches together is a copy, which may come to this share of what the convolutions write.
+_MOST_COPIED = 0.5
 
 _CONVOLUTIONS = (convolution.convolve, convolution.convolve_transposed)
 _POOLINGS = (pooling.max_pool, pooling.winners, pooling.unpick)
+_REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
 
 
 def in_microbatches(graph: Graph, threads: int) -> Graph:
@@ -37,13 +44,18 @@ def in_microbatches(graph: Graph, threads: int) -> Graph:
         return graph
     largest = convolutions[decide(_position_of_largest, *map(_bytes, convolutions))]
     batch = largest.shape[0]
-    count = decide(_count, _bytes(largest) // (_BYTES_PER_THREAD * threads), batch)
-    return _Divider(nodes, batch, count).rebuilt(graph) if count > 1 else graph
+    for share in (_BYTES_PER_THREAD, _BYTES_PER_THREAD * _LARGER_FOR_SHORT_PHASES):
+        if (count := decide(_count, _bytes(largest) // (share * threads), batch)) == 1:
+            return graph
+        divider = _Divider(nodes, batch, count)
+        if divider.has_long_phases():
+            break
+    return divider.rebuilt(graph) if divider.copies_little(graph) else graph
 
 
 def _count(fitting: int, batch: int) -> int:
     wanted = min(fitting, _MOST, batch)
-    if wanted < _FEWEST:
+    if fitting < _FEWEST or wanted == 1:
         return 1
     # Microbatches of one size are balanced alike among the threads.
     return next((n for n in (*range(wanted, 2 * wanted), wanted - 1) if batch % n == 0), wanted)
@@ -55,6 +67,28 @@ def _position_of_largest(*sizes: int) -> int:
 
 def _bytes(node: Node) -> int:
     return math.prod(node.shape) * node.dtype.itemsize
+
+
+def _window(start: int, rank: int) -> Window:
+    return with_size((0,) * rank, 0, start), (1,) * rank
+
+
+def _keeps_first_axis(node: Node) -> bool:
+    """Whether each part of the result, along its first axis, comes from that part of every operand."""
+    primitive, params, first = node.primitive, node.params, node.sources[0]
+    if primitive is layout.reshape or primitive in _POOLINGS:
+        return True
+    if primitive in _REDUCTIONS:
+        return 0 not in params["axes"]
+    if primitive is layout.permute:
+        return bool(params["axes"][0] == 0)
+    if len(first.shape) != len(node.shape) or any(x.shape[0] != node.shape[0] for x in node.sources):
+        return False
+    if primitive is layout.slice_:
+        return bool(params["steps"][0] == 1)
+    if primitive is assemble:
+        return all(steps[0] == 1 for _, steps in params["windows"])
+    return primitive is layout.broadcast
 
 
 class _Divider:
@@ -88,27 +122,52 @@ class _Divider:
         if primitive is None or not images:
             return []
         follows = any(x in self._divided and x not in self._totals for x in node.sources)
+        is_total = primitive is convolution.correlate or (
+            primitive is reduce_sum and 0 in node.params["axes"]
+        )
         if primitive in _CONVOLUTIONS:
             images = [0]
-            divides = self._is_batch(node) and self._outweigh((node, node.operands[0]), node.operands[1])
+            is_divided = self._is_batch(node) and self._outweigh((node, node.operands[0]), node.operands[1])
         elif primitive is convolution.correlate:
-            divides = self._outweigh(node.operands, node)
-        elif primitive is reduce_sum:
-            divides = follows and 0 in node.params["axes"]
+            is_divided = self._outweigh(node.operands, node)
+        elif primitive.fused:
+            is_divided = follows and self._is_batch(node)
+            images = [at for at in images if len(node.operands[at].shape) == len(node.shape)]
+            is_divided = is_divided and bool(images)
         else:
-            divides = follows and self._is_batch(node) and bool(primitive.fused or primitive in _POOLINGS)
-        if not divides:
+            is_divided = follows and (is_total or (self._is_batch(node) and _keeps_first_axis(node)))
+        if not is_divided:
             return []
         self._divided[node] = images
-        if primitive in (convolution.correlate, reduce_sum):
+        if is_total:
             self._totals.add(node)
         return images
 
     def _is_batch(self, node: Node) -> bool:
-        return len(node.shape) == 4 and node.shape[0] == self._batch and 0 not in node.shape
+        """Whether its first axis could be the batch, alone or joined with those after it."""
+        return bool(node.shape) and 0 not in node.shape and divides(self._batch, node.shape[0])
+
+    def _rows(self, node: Node, number: int) -> tuple[int, int]:
+        """Where a microbatch starts along the first axis of `node`, and its length."""
+        (start, stop), each = self._microbatches[number], node.shape[0] // self._batch
+        return start * each, (stop - start) * each
 
     def _outweigh(self, images: Iterable[Node], weight: Node) -> bool:
         return sum(map(_bytes, images)) >= _bytes(weight) * len(self._microbatches) * _IMAGES_OVER_WEIGHTS
+
+    def has_long_phases(self) -> bool:
+        """Whether a microbatch meets two convolutions in a phase, on average. Two phases may be shorter."""
+        heavy = sum(node.primitive in (*_CONVOLUTIONS, convolution.correlate) for node in self._divided)
+        return len({self._phases[node] for node in self._divided}) <= 2 + heavy // 2
+
+    def copies_little(self, graph: Graph) -> bool:
+        """Whether few of the results that come in microbatches are also needed whole."""
+        whole = [*graph.outputs, *graph.updates.values()]
+        for node in self._nodes:
+            divided = self._divided.get(node, ())
+            whole += [x for at, x in enumerate(node.operands) if type(x) is Node and at not in divided]
+        copied = sum(_bytes(x) for x in dict.fromkeys(whole) if x in self._divided and x not in self._totals)
+        return copied <= _MOST_COPIED * sum(_bytes(x) for x in self._divided if x.primitive in _CONVOLUTIONS)
 
     def rebuilt(self, graph: Graph) -> Graph:
         """Each phase does its whole nodes, and then all the others for one microbatch after another."""
@@ -134,13 +193,17 @@ class _Divider:
             self._part(x, number) if at in divided else self._whole(x) if type(x) is Node else x
             for at, x in enumerate(node.operands)
         ]
-        return applied(node.primitive, operands, node.params)
+        params = dict(node.params)
+        for name in params.keys() & ("shape", "sizes") if divided else ():
+            params[name] = with_size(node.shape, 0, self._rows(node, number)[1])
+        return applied(node.primitive, operands, params)
 
     def _part(self, node: Node, number: int) -> Node:
         if node in self._divided and node not in self._totals:
             return self._parts[node][number]
-        start, stop = self._microbatches[number]
-        window = {"starts": (start, 0, 0, 0), "sizes": (stop - start, *node.shape[1:]), "steps": (1,) * 4}
+        (start, length), rank = self._rows(node, number), len(node.shape)
+        starts, steps = _window(start, rank)
+        window = {"starts": starts, "sizes": with_size(node.shape, 0, length), "steps": steps}
         return applied(layout.slice_, [self._whole(node)], window)
 
     def _whole(self, node: Node) -> Node:
@@ -149,6 +212,6 @@ class _Divider:
             if node in self._totals:
                 self._wholes[node] = functools.reduce(lambda a, b: applied(add, [a, b], {}), parts)
             else:
-                windows = tuple(((start, 0, 0, 0), (1,) * 4) for start, _ in self._microbatches)
+                windows = tuple(_window(self._rows(node, n)[0], len(node.shape)) for n in range(len(parts)))
                 self._wholes[node] = applied(assemble, parts, {"shape": node.shape, "windows": windows})
         return self._wholes[node]

@@ -62,6 +62,8 @@ def common_order(views: Sequence[View]) -> Shape | None:
 
 @register_lowering(*_COMBINES)
 def _reduce(context: LoweringContext, node: Node, x: View, axes: Shape, keepdims: bool) -> View:
+    if all(x.shape[axis] == 1 for axis in axes):  # As over a microbatch of one. A loop would have no row.
+        return context.reshaped(x, node.shape)
     combine = _COMBINES[node.primitive]
     kept = context.allocate(reductions.reduced_shape(x.shape, axes, True), node.dtype, x.order)
     value = expression.input_(0, x.dtype)

@@ -31,6 +31,10 @@ def _reshape(context: LoweringContext, _: Node, x: View, shape: Shape) -> View:
 def _assemble(
     context: LoweringContext, node: Node, *pieces: View, shape: Shape, windows: tuple[Window, ...]
 ) -> View:
+    if len(pieces) == 1 and set(windows[0][1]) == {1}:
+        before = windows[0][0]
+        after = tuple(size - start - own for size, start, own in zip(shape, before, pieces[0].shape))
+        return context.padded(pieces[0], before, after, common_order(pieces))
     whole = context.allocate(shape, node.dtype, common_order(pieces))
     places = [whole.window(starts, x.shape, steps) for x, (starts, steps) in zip(pieces, windows)]
     context.assemble(whole, list(zip(pieces, places)))
