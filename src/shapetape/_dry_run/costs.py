@@ -33,6 +33,7 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
     "convolve": lambda y, x, weight, *_: math.prod(y) * math.prod(weight[1:]),
     "convolve_transposed": lambda x, y, weight, *_: math.prod(y) * math.prod(weight[1:]),
     "correlate": lambda weight, x, y: math.prod(y) * math.prod(weight[1:]),
+    "correlate_each": lambda weights, x, y: math.prod(y) * math.prod(weights[2:]),
     "attention": lambda y, *operands: _attention(*operands),
     # The three gradients share four products, which is twice the forward pass.
     "attention_gradient": lambda y, cotangent, *operands: 2 * _attention(*operands) // 3,

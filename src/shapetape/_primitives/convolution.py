@@ -146,9 +146,19 @@ def _batch(
 
 def _batch_correlation(batched: Sequence[bool], *operands: Operand, windows: Windows, groups: int) -> Operand:
     x, y = fill_batches(batched, operands)
-    count = x.shape[0]
-    joined = correlate(_among_channels(x), _among_channels(y), windows=windows, groups=count * groups)
-    return reshape_to(joined, (count, y.shape[2], x.shape[2] // groups, *windows.kernel))
+    return correlate_each(
+        merge_leading(x), merge_leading(y), count=x.shape[0], windows=windows, groups=groups
+    )
+
+
+def _infer_each(x: Operand, y: Operand, *, count: int, **params: Any) -> Spec:
+    return Spec((count, *_infer_correlation(x, y, **params).shape), x.dtype)
+
+
+def _expand_each(x: Operand, y: Operand, *, count: int, windows: Windows, groups: int) -> Operand:
+    parts = (reshape_to(a, (count, a.shape[0] // max(1, count), *a.shape[1:])) for a in (x, y))
+    joined = correlate(*map(_among_channels, parts), windows=windows, groups=count * groups)
+    return reshape_to(joined, _infer_each(x, y, count=count, windows=windows, groups=groups).shape)
 
 
 def _with_bias(primitive: Primitive) -> Primitive:
@@ -202,4 +212,13 @@ correlate: Primitive = linear_in_each(
         ),
         batch=_batch_correlation,
     )
+)
+
+# `correlate` for each of `count` equal parts of the batch, along a new first axis.
+correlate_each: Primitive = Primitive(
+    "correlate_each",
+    kernel=lambda xp, x, y, **params: _expand_each(x, y, **params),
+    infer=_infer_each,
+    expand=_expand_each,
+    work=lambda x, y, **params: _work(len(x), _infer_each(x, y, **params).shape[1:], params["windows"]),
 )

@@ -75,17 +75,17 @@ def square(*settings, **more):
     return Windows(slide(*settings, **more), slide(*settings, **more))
 
 
-# The batch, groups, inputs and outputs of a group, and the windows.
+# The batch, groups, inputs and outputs of a group, the windows, and how many gradients of a weight to make.
 CONVOLUTIONS = {
     "one input": (9, 1, 1, 16, square(28, 3, padding=1)),
-    "odd": (7, 1, 13, 27, square(13, 3, padding=1)),
+    "odd": (7, 1, 13, 27, square(13, 3, padding=1), 7),
     "stem": (1, 1, 3, 70, square(30, 7, stride=2, padding=3)),
     "deep": (1, 1, 256, 41, square(5, 3, padding=1)),
-    "wide and pointwise": (2, 1, 3, 300, square(7, 1, stride=2)),
-    "grouped": (3, 3, 2, 5, Windows(slide(9, 2, 3, 2, 4), slide(11, 4, 2, 3, 1))),
+    "wide and pointwise": (2, 1, 3, 300, square(7, 1, stride=2), 1),
+    "grouped": (3, 3, 2, 5, Windows(slide(9, 2, 3, 2, 4), slide(11, 4, 2, 3, 1)), 3),
     "many small groups": (4, 43, 2, 6, square(9, 3, padding=1)),
     "groups of several panels": (1, 5, 3, 70, square(6, 2)),
-    "depthwise": (3, 37, 1, 1, Windows(slide(12, 3, 2, 1, 1), slide(15, 5, 1, 2, 3))),
+    "depthwise": (3, 37, 1, 1, Windows(slide(12, 3, 2, 1, 1), slide(15, 5, 1, 2, 3)), 3),
     "multiplier": (2, 4, 1, 2, square(6, 2, stride=4, dilation=2)),
     "signal": (1, 1, 2, 3, Windows(slide(1, 1), slide(3001, 9, 4, 1, 4))),
     "single": (1, 1, 1, 1, square(1, 1)),
@@ -105,7 +105,7 @@ POOLS = {
 SETTINGS = [("avx512", np.float32), ("avx2", np.float32), ("sse", np.float64)]
 
 
-def check_convolutions(planner, dtype, batch, groups, inputs, outputs, windows):
+def check_convolutions(planner, dtype, batch, groups, inputs, outputs, windows, each=0):
     rng = np.random.default_rng(0)
     x, weight, y, bias = (
         rng.integers(-3, 4, shape).astype(dtype)
@@ -119,6 +119,8 @@ def check_convolutions(planner, dtype, batch, groups, inputs, outputs, windows):
     check(planner, convolution.convolve, x, weight, bias, windows=windows, groups=groups)
     check(planner, convolution.convolve_transposed, y, weight, windows=windows, groups=groups)
     check(planner, convolution.correlate, x, y, windows=windows, groups=groups)
+    if each:
+        check(planner, convolution.correlate_each, x, y, count=each, windows=windows, groups=groups)
 
 
 def check_pooling(planner, dtype, batch, channels, windows):
@@ -183,4 +185,4 @@ def test_foreign_targets_compile(target):
     check_convolutions(planner, np.float32, *CONVOLUTIONS["grouped"])
     check_pooling(planner, np.float32, *POOLS["halving"])
     check_convolutions(planner, np.float32, *PATCHES["even"])
-    assert len(planner.kernels) == 9 and all(map(compile_only, planner.kernels))
+    assert len(planner.kernels) == 10 and all(map(compile_only, planner.kernels))

@@ -86,6 +86,14 @@ class Correlation:
     result: Access
 
 
+@dataclass(frozen=True, slots=True)
+class Correlations:
+    """So many, as for per-example gradients. Their batches follow one another, as do their results."""
+
+    count: int
+    each: Correlation
+
+
 def plan_convolution(
     planner: Planner, x: View, weight: View, *bias: View, windows: Windows, groups: int
 ) -> View:
@@ -109,13 +117,30 @@ def plan_transposed(
 
 def plan_correlation(planner: Planner, x: View, y: View, *, windows: Windows, groups: int) -> View:
     """The native rule of the gradient of a convolution's weight."""
+    return _plan_weights(planner, x, y, windows, groups, None)
+
+
+def plan_correlations(
+    planner: Planner, x: View, y: View, *, count: int, windows: Windows, groups: int
+) -> View:
+    """The native rule of that gradient for each of `count` parts of the batch."""
+    return _plan_weights(planner, x, y, windows, groups, count)
+
+
+def _plan_weights(
+    planner: Planner, x: View, y: View, windows: Windows, groups: int, count: int | None
+) -> View:
     channels = Channels(groups, x.shape[1] // groups, y.shape[1] // groups)
     source = _padded(planner, x, [(along.before, along.after) for along in windows])
-    result = planner.allocate((y.shape[1], channels.inputs, *windows.kernel), x.dtype)
-    reads = source, channels_adjacent(planner, y)
-    return planner.kernel(
-        lambda *accesses: Correlation(x.shape[0], channels, windows, *accesses), reads, [result]
-    )[0]
+    shape = (y.shape[1], channels.inputs, *windows.kernel)
+    result = planner.allocate(shape if count is None else (count, *shape), x.dtype)
+
+    def describe(*accesses: Access) -> Correlation | Correlations:
+        if count is None:
+            return Correlation(x.shape[0], channels, windows, *accesses)
+        return Correlations(count, Correlation(x.shape[0] // count, channels, windows, *accesses))
+
+    return planner.kernel(describe, (source, channels_adjacent(planner, y)), [result])[0]
 
 
 def _plan(

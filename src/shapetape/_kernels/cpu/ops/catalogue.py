@@ -10,7 +10,7 @@ from shapetape._kernels.cpu.code import KernelCode, emitted
 from shapetape._kernels.cpu.kernel import Kernel
 from shapetape._kernels.cpu.ops.attention import attention_kernel, gradients_kernel
 from shapetape._kernels.cpu.ops.convolution import convolution_kernel
-from shapetape._kernels.cpu.ops.correlation import correlation_kernel
+from shapetape._kernels.cpu.ops.correlation import correlation_kernel, correlations_kernel
 from shapetape._kernels.cpu.ops.index_check import index_check_kernel
 from shapetape._kernels.cpu.ops.nest import nest_kernel
 from shapetape._kernels.cpu.ops.outer_sizes import OUTER_SIZES, Outer
@@ -22,7 +22,7 @@ from shapetape._kernels.cpu.ops.small_matrices import small_matrices_kernel
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import Size, lift
 from shapetape._kernels.specs.attention import Attention, AttentionGradients
-from shapetape._kernels.specs.convolution import Convolution, Correlation
+from shapetape._kernels.specs.convolution import Convolution, Correlation, Correlations
 from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.nest import LoopNest
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
@@ -44,6 +44,7 @@ KERNELS: dict[type, Callable[[Any, Target], Kernel]] = {
     AttentionGradients: gradients_kernel,
     Convolution: convolution_kernel,
     Correlation: correlation_kernel,
+    Correlations: correlations_kernel,
     MaxPool: max_pool_kernel,
     Unpick: unpick_kernel,
     SmallMatrices: small_matrices_kernel,

@@ -11,10 +11,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div
+from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
-from shapetape._kernels.cpu.ops.convolution_ends import RunningPhase, buffers_of, finish_pixel, pack_weights
+from shapetape._kernels.cpu.ops.convolution_ends import (
+    RunningPhase,
+    buffers_of,
+    finish_pixel,
+    pack_weights,
+    streams_of,
+)
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_convolution import winograd_convolution
@@ -64,6 +71,10 @@ class _Schedule:
         for_threads = ceil_div(wanted, phases * largest(1, count // _FEWEST_PIXELS))
         self.blocks = smallest(bundles, largest(ceil_div(bundles, max(1, fitting)), for_threads))
         self.parts = smallest(ceil_div(wanted, phases * self.blocks), ceil_div(count, tile.rows))
+        if phases > 1:
+            # Phases write between one another's pixels, so each part should stay in the cache for the next.
+            fitting = phases * count * tiling.channels * size // (target.l2_bytes // 2)
+            self.parts = largest(self.parts, smallest(fitting, count // max(_FEWEST_PIXELS, 8 * self.depth)))
         self.units = self.parts * phases * self.blocks
         self.tasks = 1 + smallest(wanted - 1, 1) * (self.units - 1)
         self.block_columns = ceil_div(bundles, self.blocks) * bundle_columns
@@ -83,6 +94,7 @@ class _Task:
         self.sums = Matrix(b.scratch(dtype, schedule.block_pixels * columns), columns)
         self.steps = b.scratch("int64", schedule.depth)
         self.rows = b.scratch("int64", schedule.block_pixels + self.tile.rows)
+        self.queue = PrefetchQueue.reserve(b)
 
     def emit(self, task: Register) -> None:
         b, schedule, convolution = self.b, self.schedule, self.convolution
@@ -99,8 +111,12 @@ class _Task:
             count = self.down.results * self.across.results * convolution.batch
             strips = (count + (self.tile.rows - 1)) // self.tile.rows
             start, stop = (strips * at // schedule.parts * self.tile.rows for at in (part, part + 1))
+            stop, panels = b.minimum(stop, count), (self.first, self.last)
+            streams = streams_of(convolution, self.pointers, self.tiling, (self.down, self.across), panels)
+            tiles = (self.last - self.first) * (schedule.block_pixels // self.tile.rows)
             for top in b.loop(start, stop, schedule.block_pixels):
-                bottom = b.minimum(top + schedule.block_pixels, b.minimum(stop, count))
+                bottom, later = (b.minimum(top + n * schedule.block_pixels, stop) for n in (1, 2))
+                self.queue.fill(streams, bottom, later, (self.down.results, self.across.results), tiles)
                 self._multiply(top, bottom)
                 self._finish(top, bottom)
 
@@ -123,21 +139,8 @@ class _Task:
         for index in b.loop(self.first, self.last):
             panel = tiling.panel(index)
             start = self.pointers[source.slot] + panel.source_channel
-            if tiling.by_lane:
-                self._prefetch(start, bottom - top)
-            product = Product(start, self.rows, self.steps, depth, self._packed(index))
+            product = Product(start, self.rows, self.steps, depth, self._packed(index), *self.queue)
             tiling.multiply(panel, product, bottom - top, self.sums.at(0, panel.channel - first), False)
-
-    def _prefetch(self, channels: Pointer, count: Register) -> None:
-        """Ask for a panel's part of the next block. Depthwise work is too light to hide the wait for it."""
-        b, down, across, source = self.b, self.down, self.across, self.convolution.source
-        lowest = b.maximum((down.taps - 1) * down.walk.source_tap_step, 0)
-        ahead = channels + b.offset(
-            (0, 0, lowest, self.schedule.block_pixels * across.walk.source_step), source.strides
-        )
-        for number in b.loop(0, count):
-            for line in range(0, self.tile.columns, CACHE_LINE // source.dtype.itemsize):
-                (ahead + (self.rows + number).load() + line).prefetch(2)
 
     def _finish(self, top: Register, bottom: Register) -> None:
         for number, image, row, column in pixels(self.b, top, bottom, self.down.results, self.across.results):

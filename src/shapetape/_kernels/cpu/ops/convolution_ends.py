@@ -10,10 +10,14 @@ from shapetape._kernels.cpu.llvm.expressions import run_epilogue
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.packing import pack, transposes
+from shapetape._kernels.cpu.ops.prefetch import Stream
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, window
 from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.convolution import Convolution, Walk
+from shapetape._kernels.specs.windows import Slide
+
+_POINT = Slide(0, 0, 1)
 
 
 def _chosen(b: Builder, choices: Sequence[int], index: Index) -> Register:
@@ -57,7 +61,7 @@ def pack_weights(
     panel: Panel,
     packed: Pointer,
 ) -> None:
-    """Lay one panel's weights out by steps, in the order of `window`. Spare lanes repeat the last column."""
+    """Lay one panel's weights out by steps, in the order of `window`."""
     b, weight, width, (down, across) = packed.builder, convolution.weight, tiling.tile.columns, phases
     apart = weight.strides[0 if tiling.by_lane else 1]
     start = pointers[weight.slot] + panel.group * weight.strides[0] + panel.column * apart
@@ -69,8 +73,36 @@ def pack_weights(
             return
     for step, channel, row, column in window(b, tiling.inputs, down.taps, across.taps):
         tap = start + b.offset((channel, down.tap(row), across.tap(column)), weight.strides[2:])
-        for lane in b.loop(0, width):
-            (packed + step * width + lane).store((tap + b.minimum(lane, panel.columns - 1) * apart).load())
+        for lane in b.loop(0, width, tiling.lanes):
+            mask = b.first_lanes(panel.columns - lane, tiling.lanes)
+            (packed + step * width + lane).store((tap + lane * apart).load(tiling.lanes, mask, apart))
+
+
+def streams_of(
+    convolution: Convolution,
+    pointers: Sequence[Pointer],
+    tiling: Tiling,
+    phases: Sequence[RunningPhase],
+    panels: tuple[Register, Register],
+) -> list[Stream]:
+    """What each result of a phase reads and writes, for a range of panels."""
+    b, source, epilogue = panels[0].builder, convolution.source, convolution.epilogue
+    zero, walks = b.index(0), [phase.walk for phase in phases]
+    corner = pointers[source.slot] + b.offset([x.source(zero) for x in phases], source.strides[2:])
+    # A transposed convolution walks its taps backwards, so only the first of them meets a new pixel.
+    slides = [
+        Slide(0, 0, x.phases[0].taps, x.source_step, x.source_tap_step) if x.source_tap_step > 0 else _POINT
+        for x in walks
+    ]
+    streams = tiling.source_streams(corner, source.strides, panels, slides)
+    first, channels = tiling.written(panels)
+    for access in dict.fromkeys([*epilogue.loads, *(store.target for store in epilogue.stores)]):
+        image, row, column, channel = access.strides
+        if fixed(column) != 0 and fixed(channel) != 0:
+            position = b.offset((0, *(x.result(zero) for x in phases), first), access.strides)
+            steps = image, row * walks[0].result_step, column * walks[1].result_step
+            streams.append(Stream(pointers[access.slot] + access.offset + position, steps, channels))
+    return streams
 
 
 def finish_pixel(

@@ -14,12 +14,14 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
+from shapetape._kernels.cpu.ops.packing import store_transposed
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_correlation import winograd_correlation
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import lift, smallest
-from shapetape._kernels.specs.convolution import Correlation
+from shapetape._kernels.specs.convolution import Correlation, Correlations
 
 # So many rows of a panel are transposed at a time, from the first cache.
 _ROWS_AT_ONCE = 64
@@ -34,6 +36,26 @@ def correlation_kernel(correlation: Correlation, target: Target) -> Kernel:
     stages = Stage(plan.tasks, plan.sum_part), Stage(plan.final_tasks, plan.add_parts)
     buffers = buffer_dtypes([correlation.source, correlation.change, correlation.result])
     return Kernel(target, buffers, stages, ((plan.tiling.dtype, plan.parts * plan.part_size),))
+
+
+def correlations_kernel(correlations: Correlations, target: Target) -> Kernel:
+    """Schedule `correlations`. A task sums whole panels, and writes them out while they are in the cache."""
+    each = replace(correlations.each, channels=correlations.each.channels.constant())
+    plan = _Schedule(each, target)
+    units = correlations.count * plan.tiling.panels
+    tasks = target.tasks(units * (plan.panel_size // plan.tiling.lanes) * (plan.pixels + 1), units)
+
+    def emit(b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
+        source, change, result = pointers
+        sums, summer = b.scratch(plan.tiling.dtype, plan.panel_size), _Summer(b, plan, source, change)
+        for unit in b.loop(*b.share(task, tasks, units)):
+            number, index = b.unravel(unit, [correlations.count, plan.tiling.panels])
+            panel, start = plan.tiling.panel(index), number * plan.pixels
+            filters = Matrix(result, plan.rows).at(number * plan.tiling.channels + panel.channel)
+            summer.sum(start, start + plan.pixels, (index, index + 1), sums)
+            store_transposed(Matrix(sums, plan.width), plan.rows, panel.columns, filters)
+
+    return Kernel(target, buffer_dtypes([each.source, each.change, each.result]), (Stage(tasks, emit),))
 
 
 def _blocks(panels: int, tasks: int, pixel_blocks: int, is_large: bool) -> int:
@@ -66,37 +88,10 @@ class _Schedule:
     def sum_part(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The first stage."""
         source, change, _, partial = pointers
-        tiling, windows, strides = self.tiling, self.correlation.windows, self.correlation.source.strides
-        rows, steps = b.scratch("int64", self.rows + tiling.tile.rows), b.scratch("int64", self.block_pixels)
-        packed = b.scratch(tiling.dtype, self.block_pixels * self.width)
-        for number, channel, row, column in window(b, tiling.inputs, *windows.kernel):
-            position = 0, channel, row * windows.down.dilation, column * windows.across.dilation
-            (rows + number).store(b.offset(position, strides))
-        fill_up(rows, b.index(self.rows), tiling.tile.rows)
-
         part, block = b.unravel(task, [self.parts, self.blocks])
-        start, stop = b.share(part, self.parts, self.pixels)
-        for top in b.loop(start, stop, self.block_pixels):
-            bottom = b.minimum(top + self.block_pixels, stop)
-            for number, image, row, column in pixels(b, top, bottom, *windows.grid):
-                position = image, 0, row * windows.down.stride, column * windows.across.stride
-                (steps + number).store(b.offset(position, strides))
-            for index in b.loop(*b.share(block, self.blocks, tiling.panels)):
-                panel = tiling.panel(index)
-                self._pack(change, panel, top, bottom, Matrix(packed, self.width))
-                product = Product(source + panel.source_channel, rows, steps, bottom - top, packed)
-                sums = Matrix(partial + part * self.part_size + index * self.panel_size, self.width)
-                tiling.multiply(panel, product, self.rows, sums, top > start)
-
-    def _pack(self, change: Pointer, panel: Panel, top: Register, bottom: Register, packed: Matrix) -> None:
-        b, lanes = change.builder, self.tiling.lanes
-        masks = {at: b.first_lanes(panel.columns - at, lanes) for at in range(0, self.width, lanes)}
-        for number, image, row, column in pixels(b, top, bottom, *self.correlation.windows.grid):
-            pixel = (
-                change + panel.channel + b.offset((image, 0, row, column), self.correlation.change.strides)
-            )
-            for at, mask in masks.items():
-                packed.at(number, at).start.store((pixel + at).load(lanes, mask))
+        panels = b.share(block, self.blocks, self.tiling.panels)
+        sums = partial + part * self.part_size + panels[0] * self.panel_size
+        _Summer(b, self, source, change).sum(*b.share(part, self.parts, self.pixels), panels, sums)
 
     def add_parts(self, b: Builder, task: Register, pointers: Sequence[Pointer]) -> None:
         """The second stage."""
@@ -111,7 +106,51 @@ class _Schedule:
                         for column in b.loop(0, panel.columns, lanes):
                             place = sums.at(row, column).start
                             place.store(place.load(lanes) + (place + part * self.part_size).load(lanes))
-                for column in b.loop(0, panel.columns):
-                    for row in b.loop(top, bottom):
-                        place = result + (panel.channel + column) * self.rows + row
-                        place.store(sums.at(row, column).start.load())
+                filters = Matrix(result, self.rows).at(panel.channel, top)
+                store_transposed(sums.at(top), bottom - top, panel.columns, filters)
+
+
+class _Summer:
+    """Emits a task's products, with the scratch memory and the table of a window that they share."""
+
+    def __init__(self, b: Builder, schedule: _Schedule, source: Pointer, change: Pointer):
+        self.b, self.schedule, self.source, self.change = b, schedule, source, change
+        self.correlation, self.tiling = correlation, tiling = schedule.correlation, schedule.tiling
+        self.rows = b.scratch("int64", schedule.rows + tiling.tile.rows)
+        self.steps = b.scratch("int64", schedule.block_pixels)
+        self.packed = Matrix(b.scratch(tiling.dtype, schedule.block_pixels * schedule.width), schedule.width)
+        self.queue = PrefetchQueue.reserve(b)
+        windows = correlation.windows
+        for number, channel, row, column in window(b, tiling.inputs, *windows.kernel):
+            position = 0, channel, row * windows.down.dilation, column * windows.across.dilation
+            (self.rows + number).store(b.offset(position, correlation.source.strides))
+        fill_up(self.rows, b.index(schedule.rows), tiling.tile.rows)
+
+    def sum(self, start: Register, stop: Register, panels: tuple[Register, Register], sums: Pointer) -> None:
+        """Set `sums` to a range of panels, summed over a range of pixels."""
+        b, schedule, tiling, windows = self.b, self.schedule, self.tiling, self.correlation.windows
+        streams = tiling.correlation_streams(self.correlation, self.source, self.change, panels)
+        tiles = (panels[1] - panels[0]) * ceil_div(schedule.rows, tiling.tile.rows)
+        for top in b.loop(start, stop, schedule.block_pixels):
+            bottom = b.minimum(top + schedule.block_pixels, stop)
+            self.queue.fill(streams, bottom, bottom + (bottom - top), windows.grid, tiles)
+            for number, image, row, column in pixels(b, top, bottom, *windows.grid):
+                position = image, 0, row * windows.down.stride, column * windows.across.stride
+                (self.steps + number).store(b.offset(position, self.correlation.source.strides))
+            for index in b.loop(*panels):
+                panel = tiling.panel(index)
+                self._pack(panel, top, bottom)
+                source, own = (
+                    self.source + panel.source_channel,
+                    sums + (index - panels[0]) * schedule.panel_size,
+                )
+                product = Product(source, self.rows, self.steps, bottom - top, self.packed.start, *self.queue)
+                tiling.multiply(panel, product, schedule.rows, Matrix(own, schedule.width), top > start)
+
+    def _pack(self, panel: Panel, top: Register, bottom: Register) -> None:
+        b, lanes, strides = self.b, self.tiling.lanes, self.correlation.change.strides
+        masks = {at: b.first_lanes(panel.columns - at, lanes) for at in range(0, self.schedule.width, lanes)}
+        for number, image, row, column in pixels(b, top, bottom, *self.correlation.windows.grid):
+            pixel = self.change + panel.channel + b.offset((image, 0, row, column), strides)
+            for at, mask in masks.items():
+                self.packed.at(number, at).start.store((pixel + at).load(lanes, mask))

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients
-from shapetape._kernels.specs.convolution import Convolution, Correlation
+from shapetape._kernels.specs.convolution import Convolution, Correlation, Correlations
 from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.nest import Jump, LoopNest, Position
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
@@ -134,6 +134,7 @@ OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
     AttentionGradients: _attention,
     Convolution: lambda x: _images(x, "source"),
     Correlation: lambda x: _images(x, "source", "change"),
+    Correlations: lambda x: Correlations(_outer(x.count), _images(x.each, "source", "change")),
     MaxPool: lambda x: _images(x, "source", "result", "winners"),
     Unpick: lambda x: _images(x, "source", "winners"),
 }

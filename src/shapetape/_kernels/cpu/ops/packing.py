@@ -47,6 +47,26 @@ def pack_panels(
     b.subroutine(_pack_panels, width, source, into.start, *numbers)
 
 
+def store_transposed(source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
+    """Write the transpose of `source`, whose rows are whole vectors. Nothing else of `into` is touched."""
+    b = source.start.builder
+    numbers = map(b.index, (source.stride, into.stride, rows, columns))
+    b.subroutine(_store_transposed, None, source.start, into.start, *numbers)
+
+
+def _store_transposed(b: Builder, _: None, source: Pointer, into: Pointer, *numbers: Register) -> None:
+    stride, into_stride, rows, columns = numbers
+    lanes = b.target.lanes(source.dtype)
+    for column in b.loop(0, columns, lanes):
+        # Past the edges, the last row is read again, and the last column is written again, and last.
+        lines = [into + b.minimum(column + lane, columns - 1) * into_stride for lane in range(lanes)]
+        for row, mask in b.chunks(0, rows, lanes):
+            places = [row + n if mask is None else b.minimum(row + n, rows - 1) for n in range(lanes)]
+            square = b.transpose([(source + column + place * stride).load(lanes) for place in places])
+            for line, vector in reversed(list(zip(lines, square))):
+                (line + row).store(vector, mask)
+
+
 def _pack_panels(b: Builder, width: int, source: Pointer, into: Pointer, *numbers: Register) -> None:
     stride, into_stride, rows, panels = numbers
     lanes = b.target.lanes(source.dtype)

@@ -13,9 +13,14 @@ from typing import Any, NamedTuple
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Index, Register
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue, Stream
 from shapetape._kernels.cpu.ops.tile import Matrix, Tile, TileShape, choose_tile
 from shapetape._kernels.cpu.target import Target
-from shapetape._kernels.specs.convolution import Channels
+from shapetape._kernels.specs.convolution import Channels, Correlation
+from shapetape._kernels.specs.windows import Slide
+
+# The rows of a window that are prefetched. Each takes a little code.
+_MOST_STREAMS = 2
 
 
 class Panel(NamedTuple):
@@ -37,6 +42,8 @@ class Product(NamedTuple):
     steps: Pointer
     depth: Register
     packed: Pointer
+    # The words of a `PrefetchQueue`.
+    queue: Pointer
 
 
 class Tiling:
@@ -66,6 +73,34 @@ class Tiling:
         source_channel = column if self.by_lane else group * self.inputs
         return Panel(group, column, columns, group * self.columns + column, source_channel)
 
+    def written(self, panels: Sequence[Register]) -> tuple[Register, Register]:
+        """The first channel of the result in a range of panels, and how many there are."""
+        first, last = self.panel(panels[0]), self.panel(panels[1] - 1)
+        return first.channel, last.channel + last.columns - first.channel
+
+    def source_streams(
+        self, source: Pointer, strides: Sequence[int], panels: Sequence[Register], slides: Sequence[Slide]
+    ) -> list[Stream]:
+        """What each window reads for a range of panels, and the windows before it have not."""
+        first, last = self.panel(panels[0]), self.panel(panels[1] - 1)
+        channels = (
+            last.source_channel - first.source_channel + (last.columns if self.by_lane else self.inputs)
+        )
+        (down, across), (image, _, row, column) = slides, strides
+        rows, columns = (range(max(0, x.taps - x.stride), x.taps) for x in slides)
+        start = source + first.source_channel + columns[0] * across.dilation * column
+        elements = channels + (len(columns) - 1) * column
+        steps = image, down.stride * row, across.stride * column
+        return [Stream(start + tap * down.dilation * row, steps, elements) for tap in rows[-_MOST_STREAMS:]]
+
+    def correlation_streams(
+        self, correlation: Correlation, source: Pointer, change: Pointer, panels: Sequence[Register]
+    ) -> list[Stream]:
+        """What the gradient of a weight reads at each pixel, for a range of panels."""
+        (first, channels), (image, _, row, column) = self.written(panels), correlation.change.strides
+        windows = self.source_streams(source, correlation.source.strides, panels, correlation.windows)
+        return [Stream(change + first, (image, row, column), channels), *windows]
+
     def shapes(self, panel: Panel) -> Iterator[TileShape]:
         """Branch on whether `panel` is a narrow last one, and yield the shape of each branch's tiles."""
         b, rest = panel.columns.builder, self.columns % self.tile.columns
@@ -88,13 +123,14 @@ class Tiling:
 
 
 def _tiles(b: Builder, settings: tuple[TileShape, int, bool], *arguments: Any) -> None:
-    source, rows, steps, depth, packed, count, result, stride, adding = arguments
+    source, rows, steps, depth, packed, queue, count, result, stride, adding = arguments
     shape, panel_width, by_lane = settings
     add_step = _add_by_lane if by_lane else Tile.add_product
     for top in b.loop(0, count, shape.rows):
         tile = Tile(b, result.dtype, shape)
         starts = [source + (rows + top + row).load() for row in range(shape.rows)]
-        for step in b.loop(0, depth):
+        # Depthwise steps are few, and each is long.
+        for step in PrefetchQueue(queue).steps(depth, 2 * len(tile.starts) if by_lane else 1):
             offset = (steps + step).load()
             add_step(tile, [start + offset for start in starts], packed + step * panel_width)
         tile.store(Matrix(result, stride).at(top), adding)

@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
-from shapetape._kernels.cpu.llvm.values import Register
+from shapetape._kernels.cpu.llvm.values import Index, Register
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue, Stream
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access
@@ -58,6 +59,14 @@ class Patches:
         """How many results a patch has along an axis: two, but one at the end of an odd size."""
         size = self.space[axis]
         return patch.like(2) if fixed(size % 2) == 0 else patch.builder.minimum(size - patch * 2, 2)
+
+    def prefetch(
+        self, queue: PrefetchQueue, streams: Sequence[Stream], start: Register, count: int, tiles: Index
+    ) -> None:
+        """Fill `queue` with the pixels of `count` patches. They go row by row, and so two rows ahead."""
+        grid = [2 * size for size in self.grid]
+        first = start * 4 + 2 * grid[1]
+        queue.fill(streams, first, first + 4 * count, grid, tiles)
 
     def transform(
         self, source: Pointer, image: Register, row: Register, column: Register, into: Pointer

@@ -8,7 +8,14 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
-from shapetape._kernels.cpu.ops.convolution_ends import RunningPhase, buffers_of, finish_pixel, pack_weights
+from shapetape._kernels.cpu.ops.convolution_ends import (
+    RunningPhase,
+    buffers_of,
+    finish_pixel,
+    pack_weights,
+    streams_of,
+)
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
 from shapetape._kernels.cpu.ops.tile import Matrix, Tile
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, pixels
 from shapetape._kernels.cpu.ops.winograd import (
@@ -105,13 +112,20 @@ class _Schedule:
         part, block = b.unravel(task, [self.parts, self.blocks])
         start, stop = b.share(part, self.parts, patches.count, self.rows)
         panels = b.share(block, self.blocks, self.tiling.panels)
+        phases = [RunningPhase(b, walk, 0) for walk in (convolution.down, convolution.across)]
+        queue, streams = (
+            PrefetchQueue.reserve(b),
+            streams_of(convolution, pointers, self.tiling, phases, panels),
+        )
+        tiles = (panels[1] - panels[0]) * (PLACES * self.block_patches // self.rows)
         for top in b.loop(start, stop, self.block_patches):
             bottom = b.minimum(top + self.block_patches, stop)
+            patches.prefetch(queue, streams, bottom, self.block_patches, tiles)
             for number, image, row, column in pixels(b, top, bottom, *patches.grid):
                 patches.transform(source, image, row, column, transformed.at(number).start)
             for index in b.loop(*panels):
                 panel, weights = self.tiling.panel(index), pointers[-1] + index * self.panel_size
-                self._multiply(panel, transformed, weights, bottom - top, products)
+                self._multiply(panel, transformed, weights, bottom - top, products, queue)
                 self._combine(panel, products, bottom - top, sums.at(0, (index - panels[0]) * self.width))
             for number, image, row, column in pixels(b, top, bottom, *patches.grid):
                 for i in b.loop(0, patches.results(0, row)):
@@ -120,13 +134,20 @@ class _Schedule:
                         finish_pixel(convolution, pointers, self.tiling, panels, pixel, own.start)
 
     def _multiply(
-        self, panel: Panel, left: Matrix, weights: Pointer, count: Register, products: Matrix
+        self,
+        panel: Panel,
+        left: Matrix,
+        weights: Pointer,
+        count: Register,
+        products: Matrix,
+        queue: PrefetchQueue,
     ) -> None:
         b, inputs = weights.builder, self.tiling.inputs
         for shape in self.tiling.shapes(panel):
             for place in b.loop(0, PLACES):
                 right = weights + place * (inputs * self.width)
                 for top in b.loop(0, count, self.rows):
+                    queue.fetch_share()
                     tile = Tile(b, DTYPE, shape)
                     for channel in b.loop(0, inputs):
                         first = left.at(top, place * self.patches.place_size).at(0, channel)

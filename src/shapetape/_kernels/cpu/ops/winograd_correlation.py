@@ -12,6 +12,7 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
 from shapetape._kernels.cpu.ops.tile import Matrix, multiply_tile
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, pixels
 from shapetape._kernels.cpu.ops.winograd import (
@@ -68,11 +69,15 @@ class _Schedule:
         right = Matrix(b.scratch(DTYPE, PLACES * (BLOCK + 1) * width), (BLOCK + 1) * width)
         part, block = b.unravel(task, [self.parts, self.blocks])
         start, stop = b.share(part, self.parts, patches.count)
+        panels, queue = b.share(block, self.blocks, tiling.panels), PrefetchQueue.reserve(b)
+        streams = tiling.correlation_streams(self.correlation, source, change, panels)
+        tiles = (panels[1] - panels[0]) * (PLACES * ceil_div(tiling.inputs, self.rows))
         for top in b.loop(start, stop, BLOCK):
             bottom = b.minimum(top + BLOCK, stop)
+            patches.prefetch(queue, streams, bottom, BLOCK, tiles)
             for number, image, row, column in pixels(b, top, bottom, *patches.grid):
                 patches.transform(source, image, row, column, left.at(number).start)
-            for index in b.loop(*b.share(block, self.blocks, tiling.panels)):
+            for index in b.loop(*panels):
                 panel, places = tiling.panel(index), self._places(partial + part * self.part_size, index)
                 for number, *position in pixels(b, top, bottom, *patches.grid):
                     self._transform_change(change, panel, position, right.at(0, number * width))
@@ -81,6 +86,7 @@ class _Schedule:
                         packed, sums = (Matrix(x.at(place).start, width) for x in (right, places))
                         for row in b.loop(0, tiling.inputs, self.rows):
                             channels = left.at(0, place * patches.place_size + row)
+                            queue.fetch_share()
                             multiply_tile(
                                 shape, bottom - top, channels, packed, sums.at(row), top > start, True
                             )
