@@ -11,7 +11,7 @@ from benchmarks.speed.training import LABELS, Result
 
 _TEXT, _PEER = "#737d89", "#8c959f"
 _COLOURS = {CONTENDERS["compiled"].label: "#2a7de1", CONTENDERS["eager"].label: "#d9772b"}
-_LABELS_WIDTH, _PANEL_WIDTH, _LONGEST_BAR = 135, 150, 95
+_LABELS_WIDTH, _PANEL_WIDTH, _LONGEST_BAR = 150, 150, 95
 _ROW_HEIGHT, _BAR_HEIGHT, _TOP = 24, 16, 56
 _TITLE = "Milliseconds per training step; shorter is better"
 

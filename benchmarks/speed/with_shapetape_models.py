@@ -159,12 +159,13 @@ class WaveNet(nn.Module):
         self.head = nn.Conv1d(width, 1, 1)
 
     def forward(self, sound: Any, targets: Any) -> Any:
-        x, skips = self.stem(sound), 0
+        x = self.stem(sound)
+        skips: Any = 0
         for depth, (dilated, mix) in enumerate(zip(self.dilated, self.mix)):
             signal, gate = dilated(x.pad((2**depth, 0))).chunk(2, 1)
             residual, skip = mix(signal.tanh() * gate.sigmoid()).chunk(2, 1)
             x, skips = x + residual, skips + skip
-        return nn.mse_loss(self.head(st.Tensor.relu(skips)), targets)  # type: ignore[arg-type]
+        return nn.mse_loss(self.head(skips.relu()), targets)
 
 
 class Poisson(nn.Module):
@@ -180,8 +181,10 @@ class Poisson(nn.Module):
 
     def forward(self, points: Any, source: Any) -> Any:
         slopes, pull = st.vjp(st.grad(self.total), points)
-        laplacian = sum(pull(st.zeros_like(slopes).with_change(n, 1.0, axis=1))[0][:, n] for n in range(2))
-        return nn.mse_loss(laplacian, source)  # type: ignore[arg-type]
+        laplacian: Any = sum(
+            pull(st.zeros_like(slopes).with_change(n, 1.0, axis=1))[0][:, n] for n in range(2)
+        )
+        return nn.mse_loss(laplacian, source)
 
 
 class Private(nn.Module):

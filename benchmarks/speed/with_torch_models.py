@@ -178,9 +178,10 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
 
 def _training(workload: models.Model, p: Tensors, mode: str) -> Callable[..., Any]:
     tuned, lookups = mode != "default", isinstance(workload, models.Recommender)
-    function = functools.partial(_FUNCTIONS[type(workload)], workload, **{"sparse": tuned} if lookups else {})
+    options = {"sparse": tuned} if lookups else {}
+    function: Callable[..., Any] = functools.partial(_FUNCTIONS[type(workload)], workload, **options)
     if mode == "compiled":
-        function = torch.compile(function, dynamic=False, options={"cpp.use_decompose_tanh": True})  # type: ignore[assignment]
+        function = torch.compile(function, dynamic=False, options={"cpp.use_decompose_tanh": True})
 
     def private_step(*data: Tensor) -> Any:
         loss, grads = function(p, *data)
