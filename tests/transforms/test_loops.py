@@ -1,6 +1,7 @@
 """Loops, branches and checkpoints give the same results as Python, and as one primitive each."""
 
 import copy
+import itertools
 import pickle
 import signal
 import threading
@@ -366,6 +367,39 @@ def test_mistakes_that_only_a_capture_makes():
         st.compile(lambda x: st.while_loop(lambda x: x[0] > 0, lambda x: st.randn(rng, 3), x))(x)
     with pytest.raises(st.ShapeError, match=r"one branch gives \(3,\) and the other \(\)"):
         st.compile(lambda x: st.cond(x[0] > 0, lambda: x, x.sum))(x)
+
+
+@pytest.mark.parametrize("wrap", [st.compile, st.checkpoint])
+@pytest.mark.parametrize("kind", ["counter", "noise", "layers"])
+def test_a_body_whose_python_has_state_is_refused(wrap, kind):
+    count, rng, layers = (
+        itertools.count(),
+        np.random.default_rng(0),
+        iter([nn.Linear(3, 3) for _ in range(9)]),
+    )
+    body = {
+        "counter": lambda x: x + next(count),
+        "noise": lambda x: x + st.tensor(rng.random(3), "float32"),
+        "layers": lambda x: next(layers)(x),
+    }[kind]
+    with pytest.raises(st.CaptureError, match="scan: the body does something else each time"):
+        wrap(lambda x: st.scan(lambda x, _: (body(x), None), x, length=3))(st.ones(3))
+    with pytest.raises(st.CaptureError, match="while_loop: the body does something else each time"):
+        wrap(lambda x: st.while_loop(lambda x: x[0] < 9, body, x, max_steps=3))(st.ones(3))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_optimiser_that_would_skip_a_branch_says_that_it_cannot_when_compiled():
+    layers = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+
+    def train(optimizer):
+        step = st.compile(lambda x: optimizer.step(st.cond(x[0] > 0, *layers, x.trace()).sum().backward()))
+        step(st.ones(1))
+
+    train(optim.SGD(layers, lr=0.1, allow_unused=True))
+    train(optim.Adam(layers))
+    with pytest.warns(UserWarning, match="momentum and weight decay move it despite allow_unused"):
+        train(optim.Adam(layers, allow_unused=True))
 
 
 def test_each_slice_can_have_its_own_draws():

@@ -21,6 +21,8 @@ class Census:
         self.listed: collections.deque[weakref.ref[Any]] = collections.deque(maxlen=64)
         # The parameters on the latest tape that were too new for its `wrt`.
         self.left_out: Collection[int] = ()
+        # For each capture, the ids of the tensors that only one branch of a `cond` uses.
+        self.in_one_branch: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
         self._highest_id = 0
 
     def add(self, parameter: Value) -> None:

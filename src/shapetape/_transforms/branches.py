@@ -13,8 +13,10 @@ from shapetape._devices import CPU
 from shapetape._devices.dtypes import BOOL
 from shapetape._devices.hollow import dry
 from shapetape._graph.control import primitives
+from shapetape._graph.graph import Graph
 from shapetape._graph.nested import NestedCapture
 from shapetape._shapes.loops import same_branches, scalar_condition
+from shapetape._tensor.census import census
 from shapetape._tensor.conversion import from_data
 from shapetape._transforms.nesting import Tensors, named_like, run_once
 
@@ -48,9 +50,20 @@ def cond(
             if one.dtype != other.dtype:
                 raise TypeError(f"cond: one branch gives {one.dtype} and the other {other.dtype}")
         false = capture.graph([first], others)
+    _note_skipped(capture, true, false)
     branches = [(false, capture.edits), (true, true_edits)]
     results = run_once(primitives.cond, capture, [predicate], branches, [*form.tensors, *others], {})
     return cast(Result, form.holding(list(map(named_like, results, form.tensors))))
+
+
+def _note_skipped(capture: NestedCapture, *branches: Graph) -> None:
+    """Tell optimisers of the tensors that only one branch uses, whose gradient is zeros in the other."""
+    if capture.outermost is not None:
+        one, other = (set(branch.nodes()) for branch in branches)
+        lopsided = (x for x, node in capture.free.values() if (node in one) != (node in other))
+        census.in_one_branch.setdefault(capture.outermost, set()).update(
+            x._id for x in lopsided if isinstance(x, Value)
+        )
 
 
 def condition_of(operation: str, condition: Any, beside: Sequence[Value] = ()) -> Any:

@@ -14,6 +14,7 @@ from shapetape._core.axes import axes_of
 from shapetape._core.context import current_capture, trace_context
 from shapetape._core.dispatch import alias, apply, on_one_tape, relabel
 from shapetape._core.errors import CaptureError
+from shapetape._core.identity import next_id
 from shapetape._core.primitive import NUMBERS, Primitive
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, device_of
@@ -21,7 +22,9 @@ from shapetape._devices.dtypes import FLOAT64, is_real, kind_order
 from shapetape._devices.hollow import dry
 from shapetape._graph.control import primitives
 from shapetape._graph.control import reverse as reverse_rules
+from shapetape._graph.graph import Graph
 from shapetape._graph.nested import NestedCapture
+from shapetape._graph.transcript import lines_of, text_of
 from shapetape._primitives.builders import like_first
 from shapetape._shapes import rules
 from shapetape._shapes.loops import NOT_A_PAIR, same_carry, scan_length
@@ -60,18 +63,29 @@ def scan(
     Returns the last carry and the stacked `y`s. `init`, `xs` and `y` may be nested tensors or None, and the
     carry must keep its shapes and dtypes. The slices are along the first axis; without `xs`, give `length`.
     With `reverse` they are taken from the end, and each `y` still stands where its `x` does. `compile`
-    captures `f` once, however long the loop is.
+    does not unroll it, however long the loop is.
 
     >>> total, totals = st.scan(lambda total, x: (total + x, total + x), st.tensor(0.0), st.ones(3))
     >>> total.item(), totals.tolist()
     (3.0, [1.0, 2.0, 3.0])
     """
+    return _scan(f, init, xs, length, reverse, is_pure=False)
+
+
+def _scan(
+    f: Callable[[Any, Any], tuple[Carry, Any]],
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool,
+    is_pure: bool,
+) -> tuple[Carry, Any]:
     inputs = Tensors.of("scan", xs)
     if any(leaf is not ... and leaf is not None for leaf in inputs.others):
         found = next(leaf for leaf in inputs.others if leaf is not ... and leaf is not None)
         raise TypeError(f"scan: xs must be tensors, nested in any way, not a {type(found).__name__}")
     size = scan_length([x.shape for x in inputs.tensors], length)
-    carry = _Carry("scan", init, inputs.tensors)
+    carry = _Carry("scan", init, inputs.tensors, is_pure or size < 2)
     in_python = current_capture() is None and size and (size <= _DRY_ROUNDS or dry.get() is None)
     run = _scan_in_python if in_python else _scan_as_primitive
     ys = run(f, carry, inputs._replace(tensors=carry.companions), size, bool(reverse))
@@ -84,8 +98,8 @@ def scan_of_pure(
     """`scan`, for an `f` that only computes. Eager mode too captures a long one, and runs it natively."""
     is_long = _WORK_PER_ELEMENT * math.prod(xs.shape) >= offload.LARGE
     if not is_long or trace_context.get() is not None or device_of(xs._data) != CPU:
-        return scan(f, init, xs, reverse=reverse)
-    carry, inputs = _Carry("scan", init, [xs]), Tensors.of("scan", xs)
+        return _scan(f, init, xs, None, reverse, is_pure=True)
+    carry, inputs = _Carry("scan", init, [xs], is_pure=True), Tensors.of("scan", xs)
     ys = _scan_as_primitive(f, carry, inputs._replace(tensors=carry.companions), xs.shape[0], reverse)
     return carry.tree(), ys
 
@@ -134,7 +148,7 @@ def while_loop(
         def round_(state: tuple[Any, Any], _: None) -> tuple[Any, None]:
             return cond(state[0], lambda: checked_step(state[1]), lambda: state), None
 
-        state = _Carry("while_loop", (running, carry.tree()))
+        state = _Carry("while_loop", (running, carry.tree()), is_pure=True)
         _scan_as_primitive(round_, state, Tensors.of("while_loop", None), limit, False)
         return state.tree()[1]  # type: ignore[no-any-return]
     if capture.draws:
@@ -159,8 +173,11 @@ def while_loop(
 class _Carry:
     """The carry of a loop, on one tape with its `companions`, and the check that it keeps its form."""
 
-    def __init__(self, operation: str, init: Any, companions: Sequence[Value] = ()) -> None:
-        self.operation = operation
+    def __init__(
+        self, operation: str, init: Any, companions: Sequence[Value] = (), is_pure: bool = False
+    ) -> None:
+        # `is_pure` says that the body is known to do the same in every round.
+        self.operation, self.is_pure = operation, is_pure
         self._form = Tensors.of(operation, init, companions[0].device if companions else CPU)
         leaves = [leaf for leaf, other in zip(trees.flatten(init)[0], self._form.others) if other is ...]
         # A Python number has no dtype of its own, so it takes the one that the rounds give it.
@@ -260,7 +277,12 @@ def _scan_as_primitive(f: Callable[..., Any], carry: _Carry, xs: Tensors, size: 
 def _captured(
     carry: _Carry, xs: Sequence[Value], step: Callable[[Any, list[Any]], Sequence[Any]]
 ) -> tuple[NestedCapture, list[Any], list[Any], Any]:
-    """Capture one round. Gives the capture, its stand-ins (carry, then slices), and the step's results."""
+    """Capture one round. Gives the capture, its stand-ins (carry, then slices), and the step's results.
+
+    A body whose Python has state, such as a counter, would be frozen at one round. A second run shows that.
+    """
+    # A dry run computes no values that could be wrong.
+    is_trusted, earlier, first_id = carry.is_pure or dry.get() is not None, None, next_id()
     while True:
         capture = NestedCapture(carry.operation, repeats=True)
         stand_ins = [
@@ -271,8 +293,33 @@ def _captured(
             given = [alias(x, x._tape) for x in stand_ins]
             tree, other = step(carry.holding(given), given[len(carry.tensors) :])
             outputs = carry.checked(tree)
-        if carry.settle(outputs):
-            return capture, stand_ins, outputs, other
+        if not carry.settle(outputs):
+            continue
+        if not is_trusted:
+            results = [*outputs, *trees.flatten(other)[0]]
+            lines = _transcript(capture, stand_ins, results, first_id)
+            if earlier is None:
+                earlier = lines
+                continue
+            if lines != earlier:
+                raise CaptureError(
+                    f"{carry.operation}: the body does something else each time that its Python runs, but is "
+                    "captured once for all rounds; keep a counter in the carry, pass what differs as xs, and "
+                    "draw with st.rand(rng, ...) and its kin"
+                )
+        return capture, stand_ins, outputs, other
+
+
+def _transcript(
+    capture: NestedCapture, stand_ins: Sequence[Value], results: Sequence[Any], first_id: int
+) -> list[str]:
+    """What a captured round does, and to which tensors from outside."""
+    outputs = [*(capture.node(x) for x in results if isinstance(x, Value)), *capture.edits.values()]
+    graph = Graph([x._data for x in stand_ins], outputs=outputs, effects=capture.effects)
+    # A tensor that was made outside for this very run, such as a varying number's, is new each time.
+    used = [x for x, _ in capture.free.values() if isinstance(x, Value) and x._id < first_id]
+    others = [text_of(x) for x in results if not isinstance(x, Value)]
+    return [*lines_of(graph), *(str(x._id) for x in used), *others]
 
 
 def _bind_loop(

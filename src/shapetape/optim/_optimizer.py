@@ -134,6 +134,9 @@ class Optimizer:
         elif not any(due):
             raise TapeError(f"{self._name}.step: every parameter is frozen, so nothing would be learned")
         if self._oversight is not None:
+            if self.allow_unused if allow_unused is None else allow_unused:
+                for group in self.param_groups:
+                    self._oversight.check_branches(group)
             self._oversight.check_mode()
             self._oversight.check_parameters(grads._arrays, sum(map(len, due)))
         in_turn(_StateIds(self.param_groups), self._update_all, due)

@@ -7,12 +7,14 @@ import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from shapetape._core.context import outermost_capture
 from shapetape._core.identity import next_id
 from shapetape._core.user_code import warn_once
 from shapetape._tensor import Tensor
 from shapetape._tensor.census import census
 from shapetape._tensor.training_modes import was_taped_in_eval
 from shapetape._tensor.types.parameter import Parameter
+from shapetape.optim._settings import ParamGroup
 
 _NAMES_SHOWN = 5
 
@@ -84,6 +86,17 @@ class Oversight:
                 f"{self._owner}.step: training goes on in eval mode, so {type(layer).__name__} acts as in "
                 "inference; call train() after each validation, or leave eval() out, since input without a "
                 "tape is inference already"
+            )
+
+    def check_branches(self, group: ParamGroup) -> None:
+        """Warn if a compiled step would move a parameter that eager mode skips with its branch."""
+        skipped = () if (capture := outermost_capture()) is None else census.in_one_branch.get(capture, ())
+        moves = skipped and (group._settings.moments() or group._settings.weight_decay)
+        if moves and any(x._id in skipped for x in group._parameters):
+            warn_once(
+                f"{self._owner}.step: in a compiled step, a parameter of the branch that st.cond does not "
+                "take has a gradient of zeros, so momentum and weight decay move it despite allow_unused; to "
+                "skip it, choose by an `if` on a plain argument, and to accept this, leave allow_unused out"
             )
 
     def replaced(self, missing: Sequence[Tensor], gradients: Collection[int]) -> list[Tensor]:

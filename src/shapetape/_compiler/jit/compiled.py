@@ -21,12 +21,13 @@ from shapetape._compiler.jit.resizing import Resizing
 from shapetape._compiler.jit.shortcut import OUTDATED, Shortcut, no_shortcut
 from shapetape._compiler.jit.signature import Signature, leaves_of, signature_of
 from shapetape._compiler.jit.varying import VaryingNumbers, VaryingPlaces
-from shapetape._compiler.jit.verify import first_difference, transcript
+from shapetape._compiler.jit.verify import transcript
 from shapetape._compiler.runtime.plans import Plans
 from shapetape._core.context import trace_context
 from shapetape._core.errors import CaptureError, NeedsTape
 from shapetape._core.value import Value
 from shapetape._devices.hollow import dry
+from shapetape._graph.transcript import first_difference
 from shapetape._typing.calls import CallsForward
 
 _Function = TypeVar("_Function", bound=Callable[..., Any] | CallsForward, covariant=True)
@@ -242,7 +243,8 @@ class Compiled(Generic[_Function]):
         counters = [] if captured.kept else [x for x in captured.reads.advanced if x in self._advanced]
         self._advanced = captured.reads.advanced
         slow = [
-            *captured.reads.doubts,
+            # One cause for each cure, as a library such as pandas gives several in one line.
+            *{doubt.cure: doubt for doubt in reversed(captured.reads.doubts)}.values(),
             *((f"it changes {x}, which it also reads", cure) for x in counters[:1]),
         ]
         messages = [f"is captured again at every call, because {cause}; {cure}" for cause, cure in slow]
