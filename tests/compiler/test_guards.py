@@ -1,5 +1,6 @@
 """A compiled function follows the Python values that it reads, or says that it cannot."""
 
+import argparse
 import contextlib
 import dis
 import functools
@@ -8,6 +9,7 @@ import os
 import random
 import sys
 import threading
+import types
 import warnings
 
 import coverage
@@ -133,6 +135,45 @@ def test_most_guards_of_a_training_step_are_checked_natively():
     assert len(others) <= 2 < len(captured.guards) / 5 and native(), others
     model.bias = None
     assert not native()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rate_that_is_set_by_group_and_a_factor_of_gradients_become_inputs(captures):
+    def train(wrap):
+        st.seed(0)
+        layer = nn.Linear(3, 1)
+        optimizer = optim.SGD(layer, lr=0.1)
+
+        @wrap
+        def step(x, rate, count):
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step(layer(x.trace()).square().sum().backward(wrt=layer) / count)
+            return layer.weight * optimizer.lr
+
+        return [step(st.ones(3), 0.1 / n, n).tolist() for n in range(1, 12)]
+
+    np.testing.assert_allclose(train(st.compile), train(lambda f: f), rtol=1e-5)
+    assert len(captures) <= 3
+
+
+@pytest.mark.parametrize("kind", [argparse.Namespace, types.SimpleNamespace])
+def test_a_namespace_as_an_argument_is_followed(kind):
+    scaled, options = st.compile(lambda x, options: x * options.scale), kind(scale=2)
+    assert [scaled(st.ones(), options).item() for options.scale in (2, 2, 2, 3)] == [2, 2, 2, 3]
+    assert scaled(st.ones(), kind(scale=5)).item() == 5
+
+
+def test_gradients_that_are_kept_outside_get_their_values():
+    layer, kept = nn.Linear(3, 1), {"total": 0}
+
+    @st.compile
+    def accumulate(x):
+        kept["total"] = kept["total"] + layer(x.trace()).sum().backward(wrt=layer)
+
+    for value in (1, 2, 4):
+        accumulate(st.ones(3) * value)
+    assert kept["total"][layer.weight].tolist() == [[7, 7, 7]]
 
 
 def test_a_mutable_argument_is_followed():

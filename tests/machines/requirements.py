@@ -9,3 +9,4 @@ project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text
 for requirement in project["dependencies"] + project["optional-dependencies"]["mypy"]:
     print(re.sub(r">=([\d.]+)", r"==\1", requirement) if "oldest" in sys.argv else requirement)
 print("pytest>=8.2")
+print("coverage")

@@ -77,3 +77,12 @@ def test_a_list_of_tensors_loses_no_gradient():
         st.tensor([[1.0, st.ones(2).trace().sum()]])
     with pytest.raises(st.TapeError, match="off the tape"):
         st.ones(2).trace() * st.tensor([1.0, nn.Parameter(st.ones(2)).sum()])
+
+
+@pytest.mark.parametrize("read", [lambda s: s["w"], st.tensor], ids=["item", "whole"])
+def test_a_compiled_function_sees_each_change_of_a_series(read):
+    series = pd.Series({"w": 0.0})
+    scaled = st.compile(lambda x: x * read(series))
+    with pytest.warns(UserWarning, match="which native code computes") as caught:
+        assert [scaled(st.ones(1, dtype="float64")).item() for series["w"] in range(5)] == list(range(5))
+    assert len(caught) == 1

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol, Self, TypeVar, final, overload
 
 from shapetape._autodiff.listing import listing
-from shapetape._core.axes import Axes
+from shapetape._core.axes import Axes, axes_of
 from shapetape._core.contents import as_value
+from shapetape._core.context import SymbolicArray, trace_context
 from shapetape._core.dispatch import payload, relabel
 from shapetape._core.errors import TapeError
+from shapetape._core.identity import next_id
 from shapetape._core.origins import PARAMETERS, Origin
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Value, as_view_of, new_value
@@ -33,6 +35,24 @@ class _Typed(Protocol[_Gradient]):
     def _as_gradient(self) -> _Gradient: ...
 
 
+class _Entry(Value):
+    """One symbolic gradient, seen as a tensor, so that a capture fills it in if it is kept outside."""
+
+    def __init__(self, arrays: dict[int, Operand], key: int) -> None:
+        self._arrays, self._key = arrays, key
+        self._id, self._axes = next_id(), axes_of(arrays[key].shape)
+        self._tape = self._origin = self._notes = self._base = None
+        arrays[key].held_by(self)
+
+    @property
+    def _data(self) -> Operand:
+        return self._arrays[self._key]
+
+    @_data.setter
+    def _data(self, array: Operand) -> None:
+        self._arrays[self._key] = array
+
+
 @final
 class Gradients:
     """The gradient of each tensor that took part in a loss, found by its `UniqueId`.
@@ -45,17 +65,22 @@ class Gradients:
     [1.0, 2.0]
     """
 
-    __slots__ = ("_arrays", "_tensors")
+    __slots__ = ("_arrays", "_symbolic", "_tensors")
 
     def __init__(self) -> None:
         self._arrays: dict[int, Operand] = {}
         # What a transform gives is more than an array: it may have a tape, a batch axis, or parts.
         self._tensors: dict[int, Any] = {}
+        self._symbolic: Sequence[_Entry] = ()
 
     @classmethod
     def _of_arrays(cls, arrays: dict[int, Operand]) -> Self:
         gradients = cls()
         gradients._arrays = arrays
+        if trace_context.get() is not None:
+            gradients._symbolic = [
+                _Entry(arrays, id) for id, x in arrays.items() if isinstance(x, SymbolicArray)
+            ]
         return gradients
 
     @classmethod
@@ -119,6 +144,9 @@ class Gradients:
         rules.same("Gradients", tensor._axes.sizes, gradient.shape)
         self._arrays[id] = _converted(payload(gradient), getattr(tensor, "dtype", gradient.dtype))
         self._tensors.pop(id, None)
+        if isinstance(self._arrays[id], SymbolicArray):
+            others = (entry for entry in self._symbolic if entry._key != id)
+            self._symbolic = [*others, _Entry(self._arrays, id)]
 
     def __contains__(self, tensor: Keyed) -> bool:
         return _id_of(tensor) in self._arrays

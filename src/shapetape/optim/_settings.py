@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from shapetape._core.context import depends_on
+from shapetape._core.context import current_capture, depends_on
 from shapetape._devices.dtypes import FLOAT64, is_half
 from shapetape._tensor import Tensor
 from shapetape._tensor.updates import lasting_zeros, relocate
@@ -92,7 +92,8 @@ class ParamGroup(Mapping[str, Any]):
             return self._parameters
         depends_on(self, "_settings")
         if name == "lr":
-            return self._lr.item()
+            # A compiled function has the rate as a scalar tensor, since it changes without a new capture.
+            return self._lr.item() if current_capture() is None else self._lr.clone()
         if self._momentum is not None and name in _MOMENTA:
             return with_momentum(self._settings, self._momentum.item())._asdict()[name]
         return self._settings._asdict()[name]
@@ -174,7 +175,12 @@ class Setting(Generic[_Value]):
         if optimizer is None:
             return self  # type: ignore[return-value]
         values: list[_Value] = [group[self._name] for group in optimizer.param_groups]
-        if len(set(values)) > 1:
+        if len(values) > 1 and isinstance(values[0], Tensor):
+            raise ValueError(
+                f"{type(optimizer).__name__}: a compiled function cannot tell whether the groups agree in "
+                f"{self._name}; read param_groups[i][{self._name!r}]"
+            )
+        if len(values) > 1 and len(set(values)) > 1:
             raise ValueError(
                 f"{type(optimizer).__name__}: the groups differ in {self._name} ({values}); "
                 f"read param_groups[i][{self._name!r}]"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
+import types
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +21,7 @@ Signature = tuple[object, ...]
 
 
 class Held:
-    """An unhashable attribute of a dataclass. It counts by identity, and the function gets it as it is."""
+    """Something unhashable that counts by identity, and that the function gets as it is."""
 
     def __init__(self, thing: object) -> None:
         self.thing = thing
@@ -104,6 +106,8 @@ def _static(leaf: Any) -> Signature:
     try:
         hash(leaf)
     except TypeError:
+        if isinstance(leaf, (argparse.Namespace, types.SimpleNamespace)):
+            return type(leaf), Held(leaf)  # Like any plain object, whose attributes are guarded when read.
         cure = "wrap it with st.tensor" if hasattr(leaf, "__array__") else "pass a hashable value instead"
         raise TypeError(
             f"compile: an argument of type {type(leaf).__name__} is neither a tensor nor hashable; {cure}"

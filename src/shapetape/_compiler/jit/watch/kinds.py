@@ -113,6 +113,11 @@ def is_written_in_python(kind: type) -> bool:
     return kind.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
 
 
+def _allocates(kind: type) -> bool:
+    """Whether a class has fields in C, as Cython's and pybind11's do, whose attributes can be assigned."""
+    return getattr(vars(kind).get("__new__"), "__self__", None) is kind and not issubclass(kind, tuple)
+
+
 def is_ours(thing: object) -> bool:
     """Whether a class or a function is shapetape's."""
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "shapetape"
@@ -128,7 +133,7 @@ def _kind_of_instances(kind: type) -> Kind:
     for bases, found in _KINDS:
         if issubclass(kind, bases):
             return found
-    native = next(base for base in kind.__mro__ if not is_written_in_python(base))
+    native = next(base for base in kind.__mro__ if not is_written_in_python(base) or _allocates(base))
     if native is object:
         is_guarding = any(str(base.__module__).startswith(_SELF_GUARDING) for base in kind.__mro__)
         return Kind.SELF_GUARDING if is_guarding else Kind.INSTANCE

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from shapetape._autodiff import Gradients
 from shapetape._compiler.jit.watch.kinds import words
 from shapetape._compiler.jit.watch.numbers import Numbers
 from shapetape._core.axes import axes_of
 from shapetape._core.context import outermost_capture
 from shapetape._core.precision import default_real
 from shapetape._core.value import Value, new_value
-from shapetape._devices import CPU
+from shapetape._devices import CPU, device_of
 from shapetape._devices.dtypes import FLOAT64, is_real
 
 _OPERATORS = words("__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__ __rtruediv__")
@@ -32,6 +33,10 @@ def as_input(number: Any, function: str, given: Mapping[str, Any], numbers: Numb
         return None
     if function in _ON_REALS and len(reals) == 1:
         return _drawn(numbers.take(number), reals.pop(), tensors[0].device)
+    if function in _OPERATORS and isinstance(given.get("self"), Gradients):
+        return _drawn(
+            numbers.take(number), FLOAT64, next(map(device_of, given["self"]._arrays.values()), CPU)
+        )
     if isinstance(number, int):
         return None
     if function in _OPERATORS and tensors and not reals:

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from shapetape._autodiff import Gradients
 from shapetape._compiler.jit.guards import ABSENT, Place
 from shapetape._compiler.jit.watch import calls, places
 from shapetape._compiler.jit.watch.bytecode import EXIT, Instruction, instructions_of
-from shapetape._compiler.jit.watch.kinds import Code, code_kind
+from shapetape._compiler.jit.watch.kinds import Code, Kind, code_kind, kind_of
 from shapetape._compiler.jit.watch.numbers import Numbers, is_number, ordinary
 from shapetape._compiler.jit.watch.outside import Doubt, Outside
 from shapetape._compiler.jit.watch.scalars import as_input
@@ -249,6 +250,9 @@ class Watcher:
         found = places.lookup(type(owner), instruction.argument)
         if isinstance(found, property) and not calls.runs_python(found.fget):
             self.uses.use(owner, Depth.ALL)
+        elif owner in self.outside and _is_native_property(found) and not isinstance(owner, tuple):
+            cause = f"it reads {self.outside.path(owner)}.{instruction.argument}, which native code computes"
+            self.outside.doubts.append(Doubt(cause, PASS_IT_IN))
         if state.kind is Code.USER or not isinstance(owner, types.ModuleType):
             self.outside.read_attribute(owner, instruction.argument, instruction.is_tally)
         elif state.kind is Code.STANDARD:
@@ -271,7 +275,9 @@ class Watcher:
 
     def store_item(self, state: _Frame, _: Instruction, value: Any, container: Any, key: Any) -> None:
         self.uses.use(key, Depth.DATA)
-        if isinstance(key, slice) or not isinstance(container, (list, dict)):
+        # What is given to a `__setitem__` in Python is seen when that starts.
+        is_seen = calls.runs_python(places.lookup(type(container), "__setitem__"))
+        if not is_seen and (isinstance(key, slice) or not isinstance(container, (list, dict))):
             self.uses.use(value, Depth.DATA)
         self.outside.write_item(container, key)
 
@@ -291,7 +297,7 @@ class Watcher:
 
     def operate(self, state: _Frame, instruction: Instruction, a: Any, b: Any) -> None:
         symbol = instruction.argument
-        if isinstance(a, Value) or isinstance(b, Value):
+        if isinstance(a, (Value, Gradients)) or isinstance(b, (Value, Gradients)):
             # They are pinned afterwards, unless the tensor's method has taken them as inputs.
             state.operands = [x for x in (a, b) if x in self.numbers]
             if not state.operands:
@@ -358,6 +364,11 @@ class Watcher:
             return False
         state.receive, state.operands = self.numbers.compute(function, operands), list(operands)
         return True
+
+
+def _is_native_property(member: object) -> bool:
+    """Such as those of pandas, which hand out objects that no followed instruction has reached."""
+    return kind_of(member) is Kind.OPAQUE and hasattr(type(member), "__get__") and not callable(member)
 
 
 def _start(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
