@@ -66,6 +66,8 @@ def _in_a_wider_dtype(node: Node) -> Operand | None:
     assert node.primitive is not None
     if not (is_half(node.dtype) or (node.dtype == BOOL and node.primitive is not products.matmul)):
         return None
+    if node.primitive is products.matmul and node.device != CPU:
+        return None  # cuBLAS has half precision.
     wide = [_cast(x, INT32 if x.dtype == BOOL else FLOAT32) for x in node.operands]
     return _cast(node.primitive(*wide, **node.params), node.dtype)
 
