@@ -56,6 +56,7 @@ FOLLOWED = {
     "half": lambda x: x[:, : length(x) // 2],
     "hops": lambda x: st.ones(1 + (length(x) + 57) // 160),
     "window": lambda x: x[:, -20:],
+    "small bound": lambda x: x.topk(min(3, length(x)), axis=1)[0],
     "padding": padded_to_a_multiple,
     "mean": lambda x: x.mean(axis=(0, 1)),
     "root": lambda x: x / math.sqrt(length(x)),

@@ -65,6 +65,8 @@ class Fitter:
             yield _combination(values, list(self._axes.items()))
             yield from (_combination(values, pair) for pair in itertools.combinations(known, 2))
             yield from (_clamped(values, *part) for part in known)
+            # A small bound, as in `min(3, length)`, leaves too few points below it for a line.
+            yield from (applied("min", axis, max(values)) for axis in self._axes.values())
             for (_, one), (_, other) in itertools.permutations(known, 2):
                 yield from (applied(op, one, other) for op in ("min", "max", "//", "%"))
             yield from (_rounded(values, *part) for part in known)
