@@ -86,6 +86,31 @@ def test_another_librarys_spelling_gets_ours(call, error, words):
         call()
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_extreme_that_is_taken_for_pytorchs_pair_warns():
+    with pytest.warns(
+        UserWarning, match=r"max\(axis\) gives only the values.* leave the \[0\] out"
+    ) as caught:
+        X.max(1)[0]
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="use argmin"):
+        X.min(axis=-1, keepdims=True)[1]
+    with pytest.warns(UserWarning, match="median"):
+        X.median(0)[0]
+    largest = X.max(1)
+    assert largest[0].tolist() == X.max(1)[0, :].tolist() == ARRAY.max(1)[0].tolist()
+    assert X.max(2)[:1].shape == (1, 4) and X.max(0)[2].shape == (6,)
+
+
+def test_pytorchs_other_meanings_are_refused():
+    with pytest.raises(TypeError, match=r"st\.maximum"):
+        X.max(X)
+    with pytest.raises(AttributeError, match="copy_"):
+        X.data = X
+    with pytest.raises(TypeError, match="not 'relu'"):
+        nn.RNN(4, 8, 1, "relu")
+
+
 def test_no_foreign_name_hides_one_of_ours():
     assert not any(name in vars(family) for family in st.Tensor.__mro__[1:] for name in spellings.ATTRIBUTES)
     assert set(spellings.FUNCTIONS).isdisjoint(st.__all__) and set(spellings.LAYERS).isdisjoint(nn.__all__)

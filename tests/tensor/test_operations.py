@@ -17,6 +17,7 @@ NOT_IN_THE_TABLE = """
     st.rand_like st.randn_like st.bernoulli st.multinomial st.allclose __array_function__
     __array__ __bool__ __copy__ __deepcopy__ __delitem__ __dlpack__ __dlpack_device__ __float__ __format__
     __index__ __int__ __len__ __new__ __reduce__ __repr__ __str__
+    __iadd__ __imul__ __isub__ __itruediv__ st.linalg.__getattr__
 """
 
 DIFFERENTIABLE = list(filter(checks.is_differentiable, CASES))

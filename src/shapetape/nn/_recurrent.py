@@ -61,6 +61,8 @@ class _Gated(Module):
         return f"{self.input_size}, {self.hidden_size}"
 
     def _add_weights(self, suffix: str, inputs: int, bias: bool) -> None:
+        if isinstance(bias, str):  # PyTorch's RNN takes its nonlinearity in this position.
+            raise TypeError(f"{type(self).__name__}: bias is True or False, not {bias!r}; there is only tanh")
         hidden, rows = self.hidden_size, self._CELL.gates * self.hidden_size
         for name, columns in zip(_NAMES[:2], (inputs, hidden)):
             setattr(self, name + suffix, scaled((rows, columns), hidden))

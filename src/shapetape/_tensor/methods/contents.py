@@ -54,6 +54,12 @@ class ContentMethods(Value):
         """A read-only view of the device array. It never changes, even if the tensor is edited."""
         return read_only(device_array(self, "data"))  # type: ignore[no-any-return]
 
+    if not TYPE_CHECKING:
+
+        @data.setter
+        def data(self, _):
+            raise AttributeError("data is a read-only array; edit the tensor itself, as with x.copy_(new)")
+
     def numpy(self) -> NDArray[Any]:
         """A copy of the elements on the host."""
         if type(array := device_array(self, "numpy")) is Hollow:

@@ -15,6 +15,7 @@ from shapetape._shapes import rules
 from shapetape._shapes.axes import Axis
 from shapetape._tensor.conversion import converted
 from shapetape._tensor.operands import real
+from shapetape._tensor.pairs import warn_if_taken_for_pair
 from shapetape._tensor.results import SameType, computed, like, mapped, reshaped
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ def count(operation: str, x: Value, axis: Axis) -> int:
 
 def extreme(operation: str, primitive: Primitive, x: Value, axis: Axis, keepdims: bool) -> Tensor:
     """A reduction that has no answer for an empty axis."""
+    if isinstance(axis, Value) and axis._axes.rank:
+        raise TypeError(
+            f"{operation}: it reduces along an axis; for two tensors use st.{operation}imum(a, b)"
+        )
     resolve(rules.reduce_filled, operation, x, axis)
     return reduce(operation, primitive, x, axis, keepdims)
 
@@ -105,10 +110,12 @@ class ReductionMethods(Value):
 
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         """The largest element. Ties share the gradient evenly."""
+        warn_if_taken_for_pair("max", axis)
         return extreme("max", reductions.reduce_max, self, axis, keepdims)
 
     def min(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         """The smallest element. Ties share the gradient evenly."""
+        warn_if_taken_for_pair("min", axis)
         return extreme("min", reductions.reduce_min, self, axis, keepdims)
 
     def argmax(self, axis: Axis = None, keepdims: bool = False) -> Tensor:

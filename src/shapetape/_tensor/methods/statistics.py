@@ -25,6 +25,7 @@ from shapetape._tensor.methods.reductions import (
     summable,
 )
 from shapetape._tensor.operands import real, real_number
+from shapetape._tensor.pairs import warn_if_taken_for_pair
 from shapetape._tensor.results import computed, like, reshaped, unchanged
 
 if TYPE_CHECKING:
@@ -135,6 +136,7 @@ class StatisticsMethods(ReductionMethods):
         >>> st.tensor([4.0, 1.0, 2.0, 9.0]).median().item()
         2.0
         """
+        warn_if_taken_for_pair("median", axis)
         axes = resolve(rules.reduce_filled, "median", self, axis, bool(keepdims))
         over, number = consult(rules.axis_indices, "median", self, axis), count("median", self, axis)
         kept = [position for position in range(self._axes.rank) if position not in over]
