@@ -17,6 +17,7 @@ from shapetape._core.primitive import Operand, Primitive
 from shapetape._core.value import Value, as_view_of, new_value
 from shapetape._devices.dtypes import is_real
 from shapetape._primitives.arithmetic import add, cast, div, mul
+from shapetape._primitives.indexing import ScatteredRows
 from shapetape._shapes import rules
 
 _Gradient = TypeVar("_Gradient", covariant=True)
@@ -65,10 +66,11 @@ class Gradients:
     [1.0, 2.0]
     """
 
-    __slots__ = ("_arrays", "_symbolic", "_tensors")
+    __slots__ = ("_held", "_symbolic", "_tensors")
 
     def __init__(self) -> None:
-        self._arrays: dict[int, Operand] = {}
+        # Arrays, or the `ScatteredRows` of a table until something needs the whole of it.
+        self._held: dict[int, Operand] = {}
         # What a transform gives is more than an array: it may have a tape, a batch axis, or parts.
         self._tensors: dict[int, Any] = {}
         self._symbolic: Sequence[_Entry] = ()
@@ -76,7 +78,7 @@ class Gradients:
     @classmethod
     def _of_arrays(cls, arrays: dict[int, Operand]) -> Self:
         gradients = cls()
-        gradients._arrays = arrays
+        gradients._held = arrays
         if trace_context.get() is not None:
             gradients._symbolic = [
                 _Entry(arrays, id) for id, x in arrays.items() if isinstance(x, SymbolicArray)
@@ -92,6 +94,17 @@ class Gradients:
         gradients._tensors = {id: x for id, x in entries.items() if not _is_array(x)}
         return gradients
 
+    @property
+    def _arrays(self) -> dict[int, Operand]:
+        for id in [id for id, x in self._held.items() if type(x) is ScatteredRows]:
+            self._array(id)
+        return self._held
+
+    def _array(self, id: int) -> Operand:
+        if type(array := self._held.get(id)) is ScatteredRows:
+            array = self._held[id] = array.dense()
+        return array
+
     def _entries(self) -> dict[int, Any]:
         return self._arrays | self._tensors
 
@@ -100,7 +113,7 @@ class Gradients:
     @overload
     def __getitem__(self, tensor: Keyed) -> Any: ...
     def __getitem__(self, tensor: Any) -> Any:
-        array = self._arrays.get(_id_of(tensor))
+        array = self._array(_id_of(tensor))
         if array is None:
             origin: Origin | None = getattr(tensor, "_origin", None)
             what = (origin and origin.description) or f"this tensor of shape {_format(tensor)}"
@@ -122,7 +135,7 @@ class Gradients:
     def get(self, tensor: Keyed) -> Any: ...
     def get(self, tensor: Any) -> Any:
         """The gradient of `tensor`, or None if it has none."""
-        return self[tensor] if _id_of(tensor) in self._arrays else None
+        return self[tensor] if _id_of(tensor) in self._held else None
 
     def items(self) -> list[tuple[Any, Any]]:
         """Each parameter that has a gradient here, with that gradient, in the order of their making.
@@ -133,7 +146,7 @@ class Gradients:
         >>> [gradient.shape for _, gradient in layer(st.ones(2).trace()).sum().backward().items()]
         [(1, 2), (1,)]
         """
-        return [(x, self[x]) for x in map(PARAMETERS.get, sorted(self._arrays)) if x is not None]
+        return [(x, self[x]) for x in map(PARAMETERS.get, sorted(self._held)) if x is not None]
 
     def __setitem__(self, tensor: Keyed, gradient: Value) -> None:
         id = _id_of(tensor)
@@ -142,17 +155,17 @@ class Gradients:
         if gradient._tape is not None:
             raise TapeError("Gradients: a stored gradient has no tape; detach() it first")
         rules.same("Gradients", tensor._axes.sizes, gradient.shape)
-        self._arrays[id] = _converted(payload(gradient), getattr(tensor, "dtype", gradient.dtype))
+        self._held[id] = _converted(payload(gradient), getattr(tensor, "dtype", gradient.dtype))
         self._tensors.pop(id, None)
-        if isinstance(self._arrays[id], SymbolicArray):
+        if isinstance(self._held[id], SymbolicArray):
             others = (entry for entry in self._symbolic if entry._key != id)
-            self._symbolic = [*others, _Entry(self._arrays, id)]
+            self._symbolic = [*others, _Entry(self._held, id)]
 
     def __contains__(self, tensor: Keyed) -> bool:
-        return _id_of(tensor) in self._arrays
+        return _id_of(tensor) in self._held
 
     def __len__(self) -> int:
-        return len(self._arrays)
+        return len(self._held)
 
     __iter__ = None  # Ids do not lead back to tensors.
 

@@ -18,6 +18,7 @@ from shapetape._core.primitive import DIRECT, Operand, Primitive, SparseCotangen
 from shapetape._core.value import Box, Level, Record, Value
 from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._primitives.arithmetic import add, cast
+from shapetape._primitives.indexing import ScatteredRows
 from shapetape._primitives.several import Bundle, pick
 
 # The work of a pullback, over that of its primitive or, for a view, over the number of elements.
@@ -45,6 +46,8 @@ def propagate(
             needed = [*map(is_needed, ids)]
             if True not in needed:
                 continue
+            if type(cotangent) is ScatteredRows:
+                cotangent = cotangent.dense()
             for observer in observers:
                 observer.differentiating(record)
             pullback, work = primitive.pullback, primitive.work
@@ -86,6 +89,8 @@ class _Sums:
 
     def add(self, id: int, share: Operand) -> None:
         total = self._totals.get(id)
+        if type(total) is ScatteredRows and type(share) is not ScatteredRows:
+            total = total.dense()
         if total is not None and is_half(share.dtype) and id not in self.widened:
             self.widened[id], total = share.dtype, cast(total, dtype=FLOAT32)
         if isinstance(share, SparseCotangent):

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from shapetape._core.primitive import Operand, Primitive, Spec
-from shapetape._devices import Array, device_of
+from shapetape._core.context import trace_context, tracing
+from shapetape._core.primitive import Operand, Primitive, SparseCotangent, Spec
+from shapetape._devices import CPU, Array, device_of
 from shapetape._devices.dtypes import FLOAT32, INT32, INT64, is_half
 from shapetape._primitives.arithmetic import add, cast, mul
-from shapetape._primitives.builders import each, like_first, linear_in_each, per_element
+from shapetape._primitives.builders import each, like_first, linear_in_each, per_element, total
 from shapetape._primitives.layout import Shape, fill_batches, iota, move_axis, reshape_to, with_size
+
+# A smaller table stays in the cache. Each reading of a sparse one takes kernels of its own.
+_LEAST_SPARSE, _MOST_READINGS = 1 << 18, 8
 
 
 class Requirement(str):
@@ -106,6 +110,42 @@ def _batch_scatter_add(
     )
 
 
+class ScatteredRows(SparseCotangent):
+    """The cotangent of a large host table of which few rows were read. Plain SGD never needs it `dense`.
+
+    `parts` are the cotangents of the rows and their indices, in turn, for each reading.
+    """
+
+    __slots__ = ("dtype", "parts", "shape")
+    device = CPU
+
+    def __init__(self, shape: Shape, *parts: Operand) -> None:
+        self.shape, self.parts, self.dtype = shape, parts, parts[0].dtype
+
+    def added_to(self, total: Operand | None, owned: bool) -> Operand:
+        if type(total) is not ScatteredRows:
+            return self if total is None else add(total, self.dense())
+        joined = ScatteredRows(self.shape, *total.parts, *self.parts)
+        return joined if len(joined.parts) <= 2 * _MOST_READINGS else joined.dense()
+
+    def dense(self) -> Array:
+        """The whole array, computed at once even under a capture."""
+        with tracing(None, ()):
+            return summed_rows(self.shape[0], *self.parts)
+
+
+def summed_rows(size: int, *parts: Operand) -> Operand:
+    """What the `parts` of `ScatteredRows` stand for."""
+    return total(scatter_add(*pair, axis=0, size=size) for pair in zip(parts[::2], parts[1::2]))
+
+
+def _pull_gather(g: Operand, _: Operand, x: Operand, indices: Operand, axis: int) -> Operand:
+    on_host = type(g) is type(x) is type(indices) is np.ndarray and trace_context.get() is None
+    if on_host and not axis and not is_half(g.dtype) and x.size >= max(_LEAST_SPARSE, g.size) and g.size:
+        return ScatteredRows(x.shape, g, indices)
+    return added_up(scatter_add, g, indices, axis=axis, size=x.shape[axis])
+
+
 # Whole slices: the axes of `indices` take the place of `axis`.
 gather: Primitive = linear_in_each(
     Primitive(
@@ -113,11 +153,11 @@ gather: Primitive = linear_in_each(
         kernel=lambda xp, x, indices, axis: x.take(indices, axis),
         infer=lambda x, indices, axis: Spec((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype),
         pullback=each(
-            lambda g, y, x, indices, axis: added_up(scatter_add, g, indices, axis=axis, size=x.shape[axis]),
+            _pull_gather,
             None,
         ),
         batch=_batch_gather,
-        work=lambda x, indices, axis: x.size // max(x.shape[axis], 1) * indices.size,
+        work=lambda x, indices, axis: 4 * x.size // max(x.shape[axis], 1) * indices.size,
     )
 )
 

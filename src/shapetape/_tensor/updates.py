@@ -23,6 +23,7 @@ from shapetape._devices import Array, device_of, run_on
 from shapetape._devices.dtypes import is_half
 from shapetape._devices.hollow import dry
 from shapetape._primitives import layout
+from shapetape._primitives.indexing import ScatteredRows
 from shapetape._primitives.several import Bundle, MultiPrimitive
 from shapetape._tensor.conversion import converted, moved
 from shapetape._tensor.methods.editing import assign
@@ -72,12 +73,22 @@ class Transaction:
         """Prepare to give each update's targets the values of `rule(settings, gradient, *factors, *targets)`.
 
         The rule is element-wise arithmetic, so it runs on tensors, or several times faster on bare host
-        arrays. Half precision is computed in single.
+        arrays. Half precision is computed in single. If `settings.ignores_zeros`, a gradient stays sparse.
         """
         untraced = trace_context.get() is None
         small = []
         for update in updates:
             targets, array, factors = update
+            if type(array) is ScatteredRows:
+                is_sparse = (
+                    untraced and getattr(settings, "ignores_zeros", False) and math.isfinite(offload.LARGE)
+                )
+                if is_sparse and (
+                    kernel := offload.native().prepare_update(rule, settings, array, factors, targets)
+                ):
+                    self._kernels.append(kernel)
+                    continue
+                _, array, _ = update = targets, array.dense(), factors
             if not (untraced and type(array) is np.ndarray and array.ndim):
                 self._rewrite_tensors(rule, settings, update)
                 continue

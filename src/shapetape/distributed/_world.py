@@ -147,7 +147,7 @@ class World:
         factor = _checked_weight(weight)
         if isinstance(values, Gradients):
             names = self._names_of_weights(values)
-            means = self._mean([values._arrays[id] for id in names], list(names.values()), factor)
+            means = self._mean([values._array(id) for id in names], list(names.values()), factor)
             return Gradients._of(dict(zip(names, means)))  # type: ignore[return-value]
         leaves, structure = trees.flatten(values)
         arrays = [_untaped(real("average", leaf)) for leaf in leaves]

@@ -138,7 +138,7 @@ class Optimizer:
                 for group in self.param_groups:
                     self._oversight.check_branches(group)
             self._oversight.check_mode()
-            self._oversight.check_parameters(grads._arrays, sum(map(len, due)))
+            self._oversight.check_parameters(grads._held, sum(map(len, due)))
         in_turn(_StateIds(self.param_groups), self._update_all, due)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -178,7 +178,7 @@ class Optimizer:
         for position, x in enumerate(group._parameters):
             if not getattr(x, "requires_grad", True):
                 continue
-            gradient, data = grads._arrays.get(x._id), x._data
+            gradient, data = grads._held.get(x._id), x._data
             if gradient is None:
                 missing.append(x)
                 continue
@@ -198,7 +198,7 @@ class Optimizer:
             allow_unused = self.allow_unused
         if allow_unused:
             return
-        replaced = self._oversight.replaced(parameters, grads._arrays) if self._oversight else []
+        replaced = self._oversight.replaced(parameters, grads._held) if self._oversight else []
         names = [
             (x._origin and x._origin.description) or f"a tensor of shape {x.shape}"
             for x in replaced or parameters

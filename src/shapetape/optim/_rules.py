@@ -38,6 +38,11 @@ class SGDRule(NamedTuple):
     weight_decay: float
     nesterov: bool
 
+    @property
+    def ignores_zeros(self) -> bool:
+        """Whether a gradient of zero changes nothing."""
+        return not (self.momentum or self.weight_decay)
+
     def moments(self) -> tuple[str, ...]:
         return ("momentum_buffer",) if self.momentum else ()
 

@@ -75,7 +75,7 @@ class Replay:
             result, edited = result
             given = gradients_in(call)
             for position, gradients in zip(self._edited, edited):
-                given[position]._arrays = gradients._arrays
+                given[position]._held = gradients._held
         return result
 
     def _run(self, arguments: Sequence[Value], tensors: Sequence[Value]) -> Any:

@@ -19,6 +19,7 @@ from shapetape._core.primitive import NUMBERS, Operand, Primitive
 from shapetape._core.value import Value
 from shapetape._devices.dtypes import is_real
 from shapetape._kernels.cpu.runtime.threads import get_num_threads
+from shapetape._primitives.indexing import ScatteredRows, gather, summed_rows
 from shapetape._tensor.conversion import converted
 
 if TYPE_CHECKING:
@@ -125,6 +126,8 @@ def backward(
 ) -> Sequence[Any]:
     """What the pullback of a primitive gives for these operands: its cotangent, its result and its own."""
     settings = tuple(needed), tuple(params.items())
+    if primitive is gather:  # Its cotangent may be sparse, and else is one large primitive.
+        return _pull_back(primitive, settings, *operands)
     results = cache.run(_pull_back, primitive, settings, _numbers_as_arrays(operands))
     return results or _pull_back(primitive, settings, *operands)
 
@@ -138,7 +141,7 @@ def _pull_back(primitive: Primitive, settings: Any, *operands: Operand) -> Seque
 def prepare_update(
     change: Callable[..., Sequence[Value]],
     settings: Hashable,
-    gradient: np.ndarray,
+    gradient: np.ndarray | ScatteredRows,
     factors: Sequence[float],
     targets: Sequence[Value],
 ) -> Callable[[], object] | None:
@@ -151,8 +154,12 @@ def prepare_update(
     for target in targets:
         owned = owns_array(target)
         target._data = writable(target._data, owned)
-    operands = [gradient, *[np.array(x, precision) for x in factors], *[x._data for x in targets]]
-    calls = cache.run(_update, change, (settings, precision), operands, len(targets))
+    others = [*[np.array(x, precision) for x in factors], *[x._data for x in targets]]
+    if isinstance(gradient, ScatteredRows):
+        options = settings, len(others)
+        calls = cache.run(_update_rows, change, options, [*gradient.parts, *others], len(targets))
+    else:
+        calls = cache.run(_update, change, (settings, precision), [gradient, *others], len(targets))
     return None if calls is None else calls[0]
 
 
@@ -160,6 +167,14 @@ def _update(change: Callable[..., Sequence[Value]], options: Any, *operands: Ope
     settings, precision = options
     results = change(settings, *[converted(as_value(x), precision) for x in operands])
     return [payload(converted(result, x.dtype)) for result, x in zip(results, operands[-len(results) :])]
+
+
+def _update_rows(
+    change: Callable[..., Sequence[Operand]], options: Any, *operands: Operand
+) -> Sequence[Operand]:
+    """The compiler sees where the gradient comes from, and so moves only those rows."""
+    settings, others = options
+    return change(settings, summed_rows(operands[-1].shape[0], *operands[:-others]), *operands[-others:])
 
 
 def _numbers_as_arrays(operands: Sequence[Operand]) -> Sequence[Operand]:

@@ -17,6 +17,7 @@ from shapetape._compiler.runtime.pool import OpenDemand
 from shapetape._core.context import tracing
 from shapetape._core.primitive import Operand
 from shapetape._devices import CPU
+from shapetape._devices.dtypes import is_real
 from shapetape._graph.graph import Node
 from shapetape._graph.tracer import Recording
 from shapetape._kernels.specs.view import Buffer, Shape, View
@@ -75,9 +76,10 @@ class SingleCalls:
         if not all(x.size and math.gcd(*x.strides) % x.itemsize == 0 for x in arrays):
             return None
         layouts = [_without_elements(x) if type(x) is np.ndarray else x for x in operands]
-        # Rules that update work on tensors, which take no sizes. And parameters keep their shapes.
+        # Parameters keep their shapes, so an update has sizes only if it comes with indices.
+        takes_sizes = not updated or not all(is_real(x.dtype) for x in arrays)
         call = rule, operation, updated, settings, *layouts
-        planned, family = self._plans.get(call, _planned, _KEPT_OF_A_FAMILY, takes_sizes=not updated)
+        planned, family = self._plans.get(call, _planned, _KEPT_OF_A_FAMILY, takes_sizes)
         if family.calls == 1:
             self._families.append(family)
         return planned and SingleCall(*planned)

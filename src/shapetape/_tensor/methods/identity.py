@@ -137,7 +137,7 @@ class IdentityMethods(Value):
             seed = full_like(data, 1)
         census.note_backward(self._tape._live("backward"), wanted)
         grads = self._tape._backward(self._id, seed, wanted, keep)
-        warn_if_inferred(self, grads._arrays)
+        warn_if_inferred(self, grads._held)
         return grads
 
 

@@ -111,7 +111,7 @@ class Uses:
             self.enclosed.setdefault(id(thing.__code__), []).extend(varying)
         elif isinstance(thing, Gradients):
             # Its arrays never change, so their identities are enough.
-            self._outside.read_attribute(thing, "_arrays")
+            self._outside.read_attribute(thing, "_held")
             self._outside.read_items(thing._arrays)
         elif kind is Kind.INSTANCE:
             is_record = dataclasses.is_dataclass(type(thing)) or isinstance(thing, types.SimpleNamespace)
