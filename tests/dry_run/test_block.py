@@ -33,6 +33,8 @@ def test_a_model_larger_than_memory_trains_on_a_gpu_that_is_not_there():
         model = nn.Linear(200_000, 200_000, bias=False).to("cuda")
         step(model, optim.Adam(model), st.eye(200_000, device="cuda").tril()[:64])
         assert model.weight.numpy().shape == (200_000, 200_000)
+        assert len(model.weight.tolist()) == 200_000 and st.linspace(0, 1, 10**11).shape == (10**11,)
+        assert len(next(iter(DataLoader(st.arange(0.0, 1e10), 8, shuffle=True)))) == 8
         with pytest.raises(st.DeviceError, match="cpu and cuda:0"):
             model(st.ones(200_000))
     peak = tracemalloc.get_traced_memory()[1]

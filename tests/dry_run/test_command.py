@@ -1,6 +1,5 @@
 """`shapetape dry-run` on scripts as people write them. It runs in this process, where no tensor is real."""
 
-import json
 import textwrap
 
 import pytest
@@ -155,6 +154,50 @@ def test_a_window_keeps_its_length_and_a_models_own_loops_run_whole(run):
     )
 
 
+@pytest.mark.parametrize(
+    ("fill", "count"),
+    [("if step % 10 == 0: kept.append(x)", 1000), ("kept.insert(0, x)", 10**4), ("kept = [x] + kept", 10**4)],
+)
+def test_a_list_that_cannot_catch_up_has_an_unknown_length(run, fill, count):
+    run(f"""
+        kept, x = [], st.ones(4)
+        for step in range(10**4):
+            train()
+            {fill}
+        st.stack(kept, axis=1) + st.ones(4, {count}), st.concat(kept) + st.ones(4 * {count})
+        st.stack(kept) + st.ones({count}, 5)  # error
+    """)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "seen = {}\nfor step in range(10**4): seen[f'step {step}'] = train()\nseen['step 5000']",
+        "import xmlrpc.client; xmlrpc.client.dumps((train(),))",
+        "import safetensors; model.save('a.safetensors'); safetensors.safe_open('a.safetensors', 'numpy')",
+        "model.weight.save('a.npy'); np.load('a.npy')",
+    ],
+)
+def test_what_the_dry_run_itself_brings_about_is_a_warning(run, lines):
+    status, output = run(lines)
+    assert status == 0 and "warning: the dry run ends here" in output
+
+
+def test_numpy_can_work_on_placeholders_and_labels_keep_their_values(run):
+    run("""
+        scores, labels = model(st.ones(8, 4)).numpy(), st.tensor(np.arange(10**5) % 7)
+        np.linalg.inv(scores.T @ scores)
+        st.tensor(np.bincount(model(st.ones(8, 4)).argmax(-1).numpy())) + st.ones(3)
+        st.tensor(np.bincount(labels.numpy())) + st.ones(3)  # error
+    """)
+
+
+def test_a_process_that_the_script_starts_saves_nothing(run, tmp_path):
+    command = "import shapetape as st; st.ones(1).save('a.npy')"
+    passes(run(f"import subprocess; assert subprocess.run([sys.executable, '-c', {command!r}]).returncode"))
+    assert not (tmp_path / "a.npy").exists()
+
+
 def test_training_until_a_placeholder_says_stop_still_evaluates_and_ends_in_its_own_way(run):
     output = passes(
         run("""
@@ -241,12 +284,20 @@ def test_no_file_from_before_is_overwritten_or_deleted_and_no_placeholder_is_lef
     (tmp_path / "runs" / "1").mkdir(parents=True)
     for name in old:
         (tmp_path / name).write_text(name, encoding="utf-8")
-    passes(
+    (tmp_path / "latest").symlink_to("runs")
+    output = passes(
         run("""
         import atexit, glob, pathlib
+        for name in ("runs/1/a.txt", "log.txt"):
+            with open(name, "a") as file:
+                print(train(), file=file)
+        os.remove("latest")
         model.save("draft.safetensors")
         os.replace("draft.safetensors", "best.safetensors")
         shutil.copy("best.safetensors", "copy.safetensors")
+        for _ in range(2):
+            pathlib.Path("link.safetensors").unlink(missing_ok=True)
+            os.symlink("copy.safetensors", "link.safetensors")
         model.load(sorted(glob.glob("*.safetensors"))[-1])
         with open("model.pkl", "wb") as file:
             pickle.dump(model, file)
@@ -262,13 +313,14 @@ def test_no_file_from_before_is_overwritten_or_deleted_and_no_placeholder_is_lef
         saver.start()
         saver.join()
         atexit.register(model.save, "best.safetensors")
-        pathlib.Path("log.txt").write_text(json.dumps(sorted(os.listdir())))
+        print(sorted(os.listdir()))
     """)
     )
     assert [(tmp_path / name).read_text(encoding="utf-8") for name in old] == old
     files = {x.relative_to(tmp_path).as_posix() for x in tmp_path.rglob("*") if x.is_file()}
-    assert files == {*old, "train.py", "log.txt"}
-    assert {"cache.npy", "copy.safetensors"} < set(json.loads((tmp_path / "log.txt").read_text("utf-8")))
+    assert files == {*old, "train.py"}
+    assert [x.name for x in tmp_path.iterdir() if x.is_symlink()] == ["latest"]
+    assert "'cache.npy', 'copy.safetensors'" in output
 
 
 def test_rewriting_keeps_the_meaning_of_ordinary_python(run):

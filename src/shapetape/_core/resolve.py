@@ -31,6 +31,12 @@ def consult(rule: Callable[..., _Result], *arguments: Any) -> _Result:
     return _remember(_answers, key, rule, arguments, lambda x: x) if answer is None else answer
 
 
+def forget_results() -> None:
+    """Have every rule asked anew. A dry run learns which sizes are guesses from what the rules are asked."""
+    _shapes.clear()
+    _answers.clear()
+
+
 def applied(rule: Callable[..., _Result], *shapes: Any) -> _Result:
     """`rule(*shapes)`, among which a dry run may have unknown sizes."""
     run = dry.get()

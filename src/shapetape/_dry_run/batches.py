@@ -54,4 +54,4 @@ class Batches:
             first, last = (part._axes.plain[axis] for part in parts)
             if axis == 0 and any(first and not first % a and first * b == last * a for a, b in self._ends):
                 return axes_of((self._sizes.unknown(first + last), *axes.sizes[1:]))
-        return axes
+        return self._sizes.joined(axes, parts, axis)

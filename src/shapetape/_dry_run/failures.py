@@ -19,6 +19,7 @@ from shapetape._core.user_code import Place
 from shapetape._devices import DeviceError
 from shapetape._dry_run.branches import is_users
 from shapetape._dry_run.placeholders import Placeholder
+from shapetape._dry_run.run import DryRun
 from shapetape._shapes import ShapeError
 from shapetape._shapes.tracebacks import PACKAGE
 
@@ -38,7 +39,7 @@ class Failure(NamedTuple):
     is_certain: bool
 
 
-def failure_of(error: BaseException, script: str, has_guessed: bool) -> Failure | None:
+def failure_of(error: BaseException, script: str, run: DryRun, has_guessed: bool) -> Failure | None:
     """None for a `sys.exit` that tells of success."""
     if isinstance(error, SystemExit):
         if error.code in (0, None):
@@ -58,8 +59,14 @@ def failure_of(error: BaseException, script: str, has_guessed: bool) -> Failure 
         frame.f_code.co_filename for frame, _ in frames if not frame.f_code.co_filename.startswith(_HERE)
     ]
     is_ours = isinstance(error, _OURS) or (bool(files) and files[-1].startswith(PACKAGE))
-    is_certain = is_ours or not has_guessed or not own or not _may_come_of_guesses(error, *own[0])
-    return Failure(_message(error), places or [(script, 0)], is_certain)
+    incomplete = list(run.sizes.incomplete.values())
+    is_doubtful = not is_ours and (
+        run.storage.may_have_caused(error)
+        or any(isinstance(x, Placeholder) for x in error.args)
+        or _refuses_placeholder(error, frames[-1][0])
+        or (has_guessed and bool(own) and _may_come_of_guesses(error, *own[0], incomplete))
+    )
+    return Failure(_message(error), places or [(script, 0)], not is_doubtful)
 
 
 def _message(error: BaseException) -> str:
@@ -70,7 +77,14 @@ def _message(error: BaseException) -> str:
     return str(error) if isinstance(error, _OURS) else f"{name}: {error}" if str(error) else name
 
 
-def _may_come_of_guesses(error: BaseException, frame: FrameType, line: int) -> bool:
+def _refuses_placeholder(error: BaseException, frame: FrameType) -> bool:
+    """Whether another library has raised with one in its hands: YAML, for one, takes only exact types."""
+    if is_users(frame.f_code) or frame.f_code.co_filename.startswith(_HERE):
+        return False
+    return not isinstance(error, OSError) and any(isinstance(x, Placeholder) for x in frame.f_locals.values())
+
+
+def _may_come_of_guesses(error: BaseException, frame: FrameType, line: int, incomplete: list[Any]) -> bool:
     """Whether the error is about values, and its statement uses some that the dry run may have made up."""
     try:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
@@ -79,12 +93,7 @@ def _may_come_of_guesses(error: BaseException, frame: FrameType, line: int) -> b
     around = [
         x for x in ast.walk(tree) if isinstance(x, ast.stmt) and x.lineno <= line <= (x.end_lineno or 0)
     ]
-    if not around or (
-        isinstance(error, KeyError)
-        and error.args
-        and isinstance(error.args[0], str)
-        and not error.args[0].isdigit()
-    ):
+    if not around:
         return False
     statement = around[-1]
     parts: Sequence[ast.AST] = [
@@ -95,10 +104,16 @@ def _may_come_of_guesses(error: BaseException, frame: FrameType, line: int) -> b
     elif isinstance(statement, ast.Assert) or not isinstance(error, (*_ABOUT_VALUES, AssertionError)):
         return False
     nodes = [node for part in parts for node in ast.walk(part)]
+    variables = {**frame.f_globals, **frame.f_locals}
+    values = [_value_of(x, variables) for x in nodes]
+    if any(value is items for value in values for items in incomplete):
+        return True
+    key = error.args[0] if isinstance(error, KeyError) and error.args else None
+    if isinstance(key, str) and not key.isdigit():
+        return False
     if isinstance(error, ZeroDivisionError) or any(getattr(x, "attr", "") in _READERS for x in nodes):
         return True
-    variables = {**frame.f_globals, **frame.f_locals}
-    return any(_may_be_guessed(_value_of(x, variables)) for x in nodes)
+    return any(map(_may_be_guessed, values))
 
 
 def _value_of(node: ast.AST, variables: dict[str, Any]) -> Any:

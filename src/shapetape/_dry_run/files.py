@@ -1,8 +1,8 @@
 """Keeping a script from destroying files with Python's own functions, as `pickle.dump` to a checkpoint would.
 
-What would overwrite a file from before the run goes to a scratch copy, which the script then sees in its
-place. So does a new binary file once there are tensors, since a later run might take its placeholders for
-data. What would delete a file does nothing. New text files and folders are really made.
+What would change a file from before the run goes to a scratch copy, which the script then sees in its
+place. So does a new file once there are tensors, since a later run might take its placeholders for data.
+What would delete a file does nothing. Folders, and files from before the first tensor, are really made.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class _Overlay:
     def __init__(self, run: DryRun, scratch: str) -> None:
         self._run, self._scratch = run, scratch
         # By real path: what `st.save` has stored, and the scratch copy of each file that has one.
-        self._saved, self._copies = run.storage.saved, dict[str, str]()
+        self._saved, self._copies = run.storage.saved, run.storage.copies
         # The device and inode of each file that the script has made.
         self._made: set[tuple[int, int]] = set()
         self._has_spared = False
@@ -47,10 +47,11 @@ class _Overlay:
         self, function: Callable[..., Any], file: Any, mode: str = "r", *rest: Any, **options: Any
     ) -> Any:
         is_new = not set(mode).isdisjoint("wxa") and self._status(self._seen_at(file)) is None
-        if is_new and {"w", "b"} <= set(mode) and self._run.calls and _is_in_a_folder(file):
+        if is_new and "x" not in mode and self._run.calls and _is_in_a_folder(file):
             self._copies[_real(file)] = self._new_copy()
-        overwrites = "w" in mode or ("+" in mode and "a" not in mode)
-        path = self._writable(file, keeps="w" not in mode) if overwrites else self._seen_at(file)
+        changes = not set(mode).isdisjoint("wa+")
+        path = self._writable(file, keeps="w" not in mode) if changes else self._seen_at(file)
+        self._run.storage.was_opened |= path == self._empty
         opened = function(path, mode, *rest, **options)
         if is_new:
             self._note(opened.fileno())
@@ -70,8 +71,9 @@ class _Overlay:
         function(self._writable(path, keeps=True), length)
 
     def remove(self, function: Callable[..., None], path: Any, *, dir_fd: int | None = None) -> None:
-        was_ours = dir_fd is None and self._forget(path)
-        if self._is_precious(path, dir_fd):
+        link = self._link_at(path, dir_fd)
+        was_ours = dir_fd is None and link is None and self._forget(path)
+        if self._is_precious(path, dir_fd) if link is None else link not in self._made:
             self._has_spared = True
         elif not was_ours or self._status(path) is not None:
             function(path, dir_fd=dir_fd)
@@ -83,6 +85,16 @@ class _Overlay:
         except OSError as error:
             if not (self._has_spared and error.errno in (errno.ENOTEMPTY, errno.EEXIST)):
                 raise
+
+    def symlink(self, function: Callable[..., None], src: Any, dst: Any, *rest: Any, **options: Any) -> None:
+        target = os.path.join(os.path.dirname(dst), src)
+        if self._seen_at(target) != target:  # A real link would lead nowhere afterwards.
+            self._stand_in(target, dst)
+            return
+        before = self._link_at(dst)
+        self.despite_spared(function, src, dst, *rest, **options)
+        if before is None and (link := self._link_at(dst)):
+            self._made.add(link)
 
     def rename(self, function: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
         if os.path.isdir(src):
@@ -172,6 +184,13 @@ class _Overlay:
         except OSError:
             return None
 
+    def _link_at(self, path: Any, folder: int | None = None) -> tuple[int, int] | None:
+        """The device and inode of a symbolic link."""
+        with contextlib.suppress(OSError):
+            if stat.S_ISLNK((status := os.lstat(path, dir_fd=folder)).st_mode):
+                return status.st_dev, status.st_ino
+        return None
+
     def _note(self, descriptor: int) -> None:
         status = os.fstat(descriptor)
         self._made.add((status.st_dev, status.st_ino))
@@ -233,7 +252,8 @@ def files_spared(run: DryRun) -> Iterator[None]:
             overlay.look: [(os, "stat"), (os, "chmod"), (os, "utime")],
             overlay.truncate: [(os, "truncate")],
             overlay.remove: [(os, "remove"), (os, "unlink")],
-            overlay.despite_spared: [(os, "rmdir"), (os, "mkdir"), (os, "symlink")],
+            overlay.despite_spared: [(os, "rmdir"), (os, "mkdir")],
+            overlay.symlink: [(os, "symlink")],
             overlay.rename: [(os, "rename"), (os, "replace")],
             overlay.copyfile: [(shutil, "copyfile")],
             overlay.listdir: [(os, "listdir")],

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
@@ -61,11 +62,24 @@ class Condition:
 
 @dataclass(eq=False)
 class Growth:
-    """A statement that appends. Its list `restarts` after some length if it is emptied or replaced."""
+    """A statement that adds to a collection. A list `restarts` after some length if it is emptied or replaced."""
 
+    # Whether it adds at the end, which can be repeated for skipped rounds.
+    appends: bool
     length: int = 0
     restarts: int = 0
     restarted_at: int = -1
+
+
+@dataclass
+class _Filling:
+    """What one loop has seen of a `Growth`: the length is the collection's in the latest of `rounds`."""
+
+    round: int
+    length: int
+    rounds: int = 1
+    has_grown: bool = False
+    items: Any = None
 
 
 class _Sighting(NamedTuple):
@@ -87,7 +101,11 @@ class Loop:
         self.is_ending = self.is_over = False
         # How many rounds were skipped just before this one.
         self.skipped = 0
+        # Whether it has left out any rounds, and whether their number is unknown.
+        self.is_shortened = self.is_cut = False
         self._run = run
+        self._rounds_run = 0
+        self._filled: dict[Growth, _Filling] = {}
         self._calls, self._backward_passes, self._seen = run.calls, run.meter.backward_passes, len(run.seen)
         self._second_round_at = math.inf
         self._quiet = self._watched = self._sizes = 0
@@ -110,6 +128,7 @@ class Loop:
         """End a round. Gives the most rounds to skip now, which may be infinite."""
         run = self._run
         self.round += 1
+        self._rounds_run += 1
         if run.calls == self._calls and not self.takes_batches:
             return 0
         self._before, self._now, self.skipped = self._now, {}, 0
@@ -146,7 +165,8 @@ class Loop:
         """Note that so many rounds have been left out."""
         if rounds:
             self.round += rounds
-            self.skipped, self._watched, self.site.was_shortened = rounds, 0, True
+            self.skipped, self._watched = rounds, 0
+            self.is_shortened = self.site.was_shortened = True
             if self._aim is not None and self._aim[1] == rounds:
                 self._tries[self._aim[0]] += 1
                 self._aim[0].tries += 1
@@ -187,6 +207,24 @@ class Loop:
         elif added > 0 and self.skipped:
             items.extend(list(items)[-added:] * min(self.skipped, _LONGEST_LIST // added))
         self._now[id(items)] = [len(items), items]
+
+    def fills(self, growth: Growth, items: Any, is_own: bool) -> None:
+        """Note a collection that is added to. `is_own` tells that the loop's own function does it."""
+        if (filling := self._filled.get(growth)) is None:
+            filling = self._filled[growth] = _Filling(self.round, len(items))
+        elif filling.round != self.round:
+            filling.has_grown |= len(items) > filling.length
+            filling.round, filling.length, filling.rounds = self.round, len(items), filling.rounds + 1
+        # Holding a list that a `forward` has made would keep its tensors alive, and raise the peak.
+        if is_own or filling.has_grown:
+            filling.items = items
+
+    def incomplete(self) -> Iterator[tuple[Growth, Any]]:
+        """The collections that lack what the skipped rounds would have added."""
+        for growth, filling in self._filled.items() if self.is_shortened or self.is_cut else ():
+            has_caught_up = growth.appends and filling.rounds >= self._rounds_run and not self.is_cut
+            if filling.items is not None and (filling.has_grown or filling.rounds == 1) and not has_caught_up:
+                yield growth, filling.items
 
     def _change_of(self, condition: Condition, seen: _Sighting) -> float:
         """The round at which the condition may next have another outcome."""

@@ -20,6 +20,8 @@ from shapetape._dry_run.branches import is_users
 from shapetape._shapes.dim import StandIn
 
 _INTEGER, _REAL = 1, 0.5
+# How many values an array of integers has.
+CLASSES = 2
 # A larger array repeats one row in memory, and a longer list holds plain numbers.
 _MOST_BYTES, _MOST_MARKED = 1 << 26, 1 << 16
 
@@ -90,16 +92,26 @@ def array_for(array: Hollow, writable: bool = False) -> np.ndarray:
         row = np.full(1, 1 / max(length, 1 / _REAL) if is_real(array.dtype) else _INTEGER, array.dtype)
     else:
         row = np.zeros(length, array.dtype)
-        row[::2] = _INTEGER
+        row[::CLASSES] = _INTEGER
     strides = [0] * len(array.shape)
     if len(row) > 1:
         strides[-1] = row.itemsize
     rows = np.lib.stride_tricks.as_strided(row, array.shape, strides, writeable=writable)
-    return rows.copy() if writable and rows.nbytes <= _MOST_BYTES else rows
+    if not writable or rows.nbytes > _MOST_BYTES:
+        return rows
+    rows = rows.copy()
+    if is_real(array.dtype) and rows.ndim > 1 and rows.size:
+        # Each row favours another column, so that a matrix has full rank and each class is chosen.
+        numbers = np.arange(rows.shape[-2])
+        rows /= 2
+        rows[..., numbers, numbers % length] += _REAL
+    return rows
 
 
 def list_for(array: np.ndarray) -> Any:
     """An array of placeholders as nested lists."""
+    if array.size > _MOST_MARKED and not array.strides[0]:  # The items are all one object.
+        return [list_for(array[0]) if array.ndim > 1 else array[0].item()] * len(array)
     if array.dtype.kind == "b" or array.size > _MOST_MARKED:
         return array.tolist()
     return _all_marked(array.tolist())

@@ -29,6 +29,7 @@ _SHORT_LIST = 100
 _MOST_PASSED, _SECONDS_TO_PASS = 1 << 20, 2.0
 _BULK = 1 << 14
 _END = object()
+_COLLECTIONS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
 
 
 class Probes:
@@ -78,7 +79,7 @@ class Probes:
             self._skip(loop, 1)
             return False
         else:
-            loop.is_ending = True  # One more round, in which it can end in its own way.
+            loop.is_ending = loop.is_cut = True  # One more round, in which it can end in its own way.
         self._update(loop)
         return True
 
@@ -113,9 +114,13 @@ class Probes:
         return amount + sign * sum(missed)
 
     def grows(self, site: int, items: Any) -> Any:
-        """The list that is about to be appended to, with the items of any skipped rounds."""
-        if type(items) is list or type(items) is collections.deque:
-            growth: Growth = self.sites[site]
+        """The collection that a statement adds to. A list gets the items of any skipped rounds."""
+        if type(items) not in _COLLECTIONS:
+            return items
+        growth: Growth = self.sites[site]
+        for loop in self._loops:
+            loop.fills(growth, items, is_own=loop.code is sys._getframe(1).f_code)
+        if growth.appends and isinstance(items, (list, collections.deque)):
             if len(items) < min(growth.length, 2):
                 growth.restarts, growth.restarted_at = growth.length + 1, self._run.calls
             for loop in self._watched:
@@ -207,6 +212,7 @@ class Probes:
             is_endless = (math.isinf(most) and passed >= _MOST_PASSED) or time.process_time() > deadline
             if len(following) < count or is_endless:
                 loop.is_ending = loop.is_over = True
+                loop.is_cut = is_endless
                 break
             if not loop.is_restless and _kind_of(item) not in kinds:
                 break
@@ -246,6 +252,8 @@ class Probes:
         finally:
             self._loops.remove(loop)
             branches.advice = advice
+            for growth, items in loop.incomplete():
+                self._run.sizes.lacks_items(growth, items)
             if loop in self._watched:
                 self._watched.remove(loop)
 

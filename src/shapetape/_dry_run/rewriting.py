@@ -6,7 +6,7 @@
 | `while test:` | `with rounds(): while again() and test:` |
 | `if a < b:`, `a % b` | `if reached() and left(a) < right(b):`, and a count of the runs of its body |
 | `n += k`, `n = n + k` | `n += step(n, k)` |
-| `xs.append(x)` | `grows(xs).append(x)` |
+| `xs.append(x)`, `xs[key] = x`, `xs = xs + [x]` | `grows(xs).append(x)`, and so on |
 | `int(x)`, `float(x)`, `len(x)` | `converted(int, x)` |
 | `[f(x) for x in xs]` | `[y for x, n in counted(xs) for y in [f(x)] * n]` |
 | `next(xs)` | `each_batch(next, xs)` |
@@ -27,6 +27,7 @@ PROBES = "__shapetape_probes__"
 
 _COUNT, _ITEM = "__shapetape_count__", "__shapetape_item__"
 _ORDERINGS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_APPENDING, _ADDING = ("append", "extend"), ("insert", "appendleft", "add", "setdefault", "update")
 _SIGNS = {ast.Add: 1, ast.Sub: -1}
 _ABOUT_SHAPES = frozenset(("shape", "ndim", "dtype", "device", "size", "numel", "tape"))
 
@@ -110,6 +111,10 @@ class _Rewriter(_Transformer):
                 if isinstance(part, ast.BinOp) and ast.unparse(part.left) == ast.unparse(target):
                     part.right = self._counted(target, part.op, part.right)
                     break
+        if isinstance(target := node.targets[0], ast.Subscript) and not _is_variable(target):
+            target.value = self._growing(target.value)
+        elif isinstance(joined := node.value, ast.BinOp) and ast.List in map(type, ast.walk(joined)):
+            node.value = self._growing(joined)
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
@@ -121,14 +126,14 @@ class _Rewriter(_Transformer):
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         self.generic_visit(node)
         if _is_variable(node.target):
-            node.value = self._counted(node.target, node.op, node.value)
+            node.value = self._counted(node.target, node.op, node.value, extends=True)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         function, name = node.func, None if node.keywords else getattr(node.func, "id", None)
-        if isinstance(function, ast.Attribute) and function.attr in ("append", "extend"):
-            function.value = _call(function.value, "grows", self.site(Growth()), function.value)
+        if isinstance(function, ast.Attribute) and function.attr in (*_APPENDING, *_ADDING):
+            function.value = self._growing(function.value, appends=function.attr in _APPENDING)
         elif name == "next":
             return _call(node, "each_batch", function, *node.args)
         elif (
@@ -172,11 +177,18 @@ class _Rewriter(_Transformer):
         self._in_loop = outer
         return is_whole
 
-    def _counted(self, target: ast.expr, operator: ast.operator, amount: ast.expr) -> ast.expr:
+    def _growing(self, items: ast.expr, appends: bool = False) -> ast.expr:
+        return _call(items, "grows", self.site(Growth(appends)), items)
+
+    def _counted(
+        self, target: ast.expr, operator: ast.operator, amount: ast.expr, extends: bool = False
+    ) -> ast.expr:
         if type(operator) not in _SIGNS:
             return amount
         counter: Any = copy.deepcopy(target)
         counter.ctx = ast.Load()
+        if extends:  # `+=` is also `extend`.
+            counter = self._growing(counter, appends=True)
         # Statements that change one counter share a key. An attribute's may be in several methods.
         key = (self.file, self._scope if isinstance(target, ast.Name) else None, ast.unparse(target))
         return _call(amount, "step", self.site(key), ast.Constant(_SIGNS[type(operator)]), counter, amount)

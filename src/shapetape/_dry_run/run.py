@@ -18,6 +18,7 @@ from shapetape._core.errors import UNREADABLE, CaptureError
 from shapetape._core.identity import next_id
 from shapetape._core.primitive import DIRECT, NUMBERS, Operand, Primitive
 from shapetape._core.randomness import default_generator
+from shapetape._core.resolve import forget_results
 from shapetape._core.value import Box, Value
 from shapetape._devices import CPU, Array, device_of, transfer
 from shapetape._devices.dtypes import FLOAT64, INT64, is_real
@@ -25,7 +26,7 @@ from shapetape._devices.hollow import Hollow, dry
 from shapetape._dry_run.batches import Batches
 from shapetape._dry_run.branches import Branches, is_users, reader
 from shapetape._dry_run.costs import Cost, Meter
-from shapetape._dry_run.placeholders import array_for, list_for, number_for
+from shapetape._dry_run.placeholders import CLASSES, array_for, list_for, number_for
 from shapetape._dry_run.sizes import UnknownSizes
 from shapetape._dry_run.storage import Storage
 from shapetape._graph.graph import Graph
@@ -37,6 +38,8 @@ from shapetape._primitives.several import Bundle
 # Integers become sizes and indices, so a batch's worth of them is followed. Of reals, only as many as
 # optimisers and schedules keep their settings in.
 _MOST_INTEGERS, _MOST_DOUBLES = 1 << 16, 64
+# Integers that the script has in memory anyway, such as all its labels, are kept up to this many.
+_MOST_GIVEN = 1 << 22
 
 
 class DryRun:
@@ -66,7 +69,10 @@ class DryRun:
     def hollow(self, array: Array, dtype: np.dtype | None = None, device: str | None = None) -> Hollow:
         """What stands for a copy of `array`, perhaps in another dtype or on another device."""
         copy = self.blank(array.shape, array.dtype if dtype is None else dtype, device or device_of(array))
-        if self.follows(copy.shape, copy.dtype) and (elements := _elements(array)) is not None:
+        are_labels = not is_real(copy.dtype) and math.prod(copy.shape) <= _MOST_GIVEN
+        if (are_labels or self.follows(copy.shape, copy.dtype)) and (
+            elements := _elements(array)
+        ) is not None:
             copy.elements = elements.astype(copy.dtype)
         copy.constant_in = getattr(array, "constant_in", self._compiled_call.get())
         return copy
@@ -117,15 +123,13 @@ class DryRun:
         self.sizes.escaped(shape)
         if array.elements is not None:
             return array.elements.copy()
-        self.gave_placeholders = True
-        self.sizes.doubt(0, axis=0)  # NumPy may find nothing among placeholders.
-        return array_for(array, writable=True)
+        return self._placeholders(array, writable=True)
 
     def tolist(self, array: Hollow, shape: Sequence[int]) -> Any:
         """Likewise, as nested lists."""
         self._check_readable(array)
         self.sizes.escaped(shape)
-        return array.elements.tolist() if array.elements is not None else list_for(self.readable(array))
+        return array.elements.tolist() if array.elements is not None else list_for(self._placeholders(array))
 
     def item(self, array: Hollow, operation: str) -> Any:
         """The only element as a Python number. That of a mask decides a branch."""
@@ -179,6 +183,13 @@ class DryRun:
             setattr(owner, name, before)
         self._changed.clear()
 
+    def _placeholders(self, array: Hollow, writable: bool = False) -> np.ndarray:
+        self.gave_placeholders = True
+        self.sizes.doubt(0, axis=0)  # The script may find nothing among them,
+        if array.dtype.kind in "iu":
+            self.sizes.doubt(CLASSES, axis=None)  # or count the classes.
+        return array_for(array, writable)
+
     def _check_readable(self, array: Hollow) -> None:
         """The library's own reads do not count: under a real capture it takes other paths."""
         call = self._compiled_call.get()
@@ -208,11 +219,13 @@ def _elements(array: Array) -> Any:
 def _computed(
     primitive: Primitive, operands: Sequence[Operand], params: Mapping[str, Any], result: Hollow
 ) -> np.ndarray | None:
-    """The elements of a small result, if those of its operands are known and as few."""
+    """The elements of a small result, if those of its operands are known and not too many."""
     arrays = []
     for x in operands:
-        if type(x) not in NUMBERS and (math.prod(x.shape) > _MOST_INTEGERS or (x := _elements(x)) is None):
-            return None
+        if type(x) not in NUMBERS:
+            most = _MOST_INTEGERS if is_real(x.dtype) else _MOST_GIVEN
+            if math.prod(x.shape) > most or (x := _elements(x)) is None:
+                return None
         arrays.append(x)
     if "device" in params:
         params = {**params, "device": CPU}
@@ -250,6 +263,7 @@ def running(run: DryRun) -> Iterator[DryRun]:
     if context.capture is not None:
         raise CaptureError("dry_run: it cannot start inside a compiled function; put it around the call")
     run.keep(default_generator().bit_generator, "state")
+    forget_results()
     token = dry.set(run)
     try:
         with within(context._replace(observers=(*current_observers(), run.meter))):

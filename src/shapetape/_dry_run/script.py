@@ -27,6 +27,7 @@ from shapetape._dry_run.files import files_spared
 from shapetape._dry_run.probes import Probes
 from shapetape._dry_run.rewriting import PROBES, rewritten
 from shapetape._dry_run.run import DryRun, running
+from shapetape._formats.atomic import STARTED_BY_DRY_RUN
 
 
 class Outcome(NamedTuple):
@@ -82,7 +83,7 @@ def run_script(path: Path, arguments: Sequence[str] = (), shows_shapes: bool = F
             with _exit_handlers():
                 script.__loader__.exec_module(script)
         except (Exception, SystemExit) as error:
-            failure = failure_of(error, file, probes.has_guessed)
+            failure = failure_of(error, file, run, probes.has_guessed)
     notes = list(probes.shortened), list(probes.unchecked)
     return Outcome(failure, run.meter.cost, run.calls > 0, run.gave_placeholders, *notes, probes.shapes)
 
@@ -96,7 +97,10 @@ def _as_main(script: ModuleType, argv: list[str], probes: Probes) -> Iterator[No
     # It stays, for the script's finalisers and threads.
     setattr(builtins, PROBES, probes)
     try:
-        with mock.patch.multiple(sys, argv=argv, path=[folder, *sys.path], meta_path=finders):
+        with (
+            mock.patch.multiple(sys, argv=argv, path=[folder, *sys.path], meta_path=finders),
+            mock.patch.dict(os.environ, {STARTED_BY_DRY_RUN: "1"}),
+        ):
             yield
     finally:
         sys.modules["__main__"] = main

@@ -8,10 +8,12 @@ for the plain sizes that primitives need.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from shapetape._core.axes import Axes, axes_of
 from shapetape._core.primitive import NUMBERS, Operand, Primitive
+from shapetape._core.value import Value
 from shapetape._devices.hollow import Hollow
 from shapetape._dry_run.placeholders import SomeInteger
 from shapetape._shapes import ShapeError
@@ -22,6 +24,8 @@ from shapetape._shapes.indexing import Indices, Mask
 Rule = Callable[..., Any]
 
 _NO_ANSWER = object()
+# With more parts than this, their number alone tells which collection they were made from.
+_FEW = 4
 
 
 class UnknownSizes:
@@ -33,6 +37,8 @@ class UnknownSizes:
         self._guesses: set[int] = set()
         # Every size that a result has had, in the order of their first appearance.
         self.met: dict[int, None] = {}
+        # The latest collection that each statement would have added more to, had no rounds been skipped.
+        self.incomplete: dict[object, Any] = {}
 
     def unknown(self, guess: int) -> int:
         """A size that depends on data."""
@@ -51,6 +57,20 @@ class UnknownSizes:
         for axis, size in enumerate(shape):
             if isinstance(size, StandIn):
                 self.doubt(size, axis)
+
+    def lacks_items(self, statement: object, items: Collection[Any]) -> None:
+        """The length of a collection is not the real one."""
+        self.incomplete[statement] = items
+        self.doubt(len(items), axis=0)
+
+    def joined(self, axes: Axes, parts: Sequence[Value], axis: int) -> Axes:
+        """The shape of a concatenation or a stack. It is unknown along `axis` if some parts are lacking."""
+        for items in self.incomplete.values():
+            members = items.values() if isinstance(items, dict) else items
+            if len(items) == len(parts) and (len(parts) > _FEW or any(x is parts[0] for x in members)):
+                sizes = axes.sizes
+                return axes_of((*sizes[:axis], self.unknown(axes.plain[axis]), *sizes[axis + 1 :]))
+        return axes
 
     def may_be_guess(self, size: int) -> bool:
         """Whether some unknown size has had this value, which is all that a primitive sees of it."""

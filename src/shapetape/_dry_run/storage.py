@@ -23,6 +23,10 @@ class Storage:
 
     def __init__(self) -> None:
         self.saved: dict[str, Contents] = {}
+        # The scratch copy that the script sees in place of each other file that it has written.
+        self.copies: dict[str, str] = {}
+        # Whether Python's `open` has met one of `saved`, which it finds empty.
+        self.was_opened = False
 
     def save(self, path: Path, tensors: Mapping[str, Value], checkpoint: Mapping[str, Any] | None) -> None:
         """Fail as the real save would for a wrong folder, which is better known now than after training."""
@@ -34,9 +38,20 @@ class Storage:
         distinct = {id(x): _header(x) for x in tensors.values()}
         self.saved[target] = Contents({name: distinct[id(x)] for name, x in tensors.items()}, {}, checkpoint)
 
+    def may_have_caused(self, error: BaseException) -> bool:
+        """Whether another library may have failed on a file that was not really written."""
+        if isinstance(error, (EOFError, ValueError)) and self.was_opened:
+            return True
+        return any(os.path.basename(x) in str(error) for x in (*self.saved, *self.copies) if not _exists(x))
+
     def find(self, path: Path) -> Contents | None:
         """What has been saved under this name, if anything."""
         return self.saved.get(os.path.realpath(path))
+
+
+def _exists(path: str) -> bool:
+    """On the disk itself: the script sees more through `os.stat`."""
+    return os.access(path, os.F_OK)
 
 
 def _header(tensor: Value) -> Stored:

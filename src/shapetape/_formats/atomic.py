@@ -10,6 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+# In the environment of the processes that a script starts under `shapetape dry-run`.
+STARTED_BY_DRY_RUN = "SHAPETAPE_STARTED_BY_DRY_RUN"
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -17,6 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
     A symbolic link is written through, and the permissions and owner of an old file are kept.
     """
+    if STARTED_BY_DRY_RUN in os.environ:
+        raise RuntimeError(f"cannot save {path}: a dry run has started this process, and saves nothing")
     target = Path(os.path.realpath(path))
     try:
         old = _replaceable(target)

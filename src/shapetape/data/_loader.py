@@ -20,6 +20,9 @@ _B = TypeVar("_B", bound=Tensor)
 _C = TypeVar("_C", bound=Tensor)
 _D = TypeVar("_D", bound=Tensor)
 
+# A dry run reads two batches, for which the order of a larger dataset is not worth its time and memory.
+_MOST_SHUFFLED_WHEN_DRY = 1 << 16
+
 
 class Batch(Dim, varying=True):
     """The name of a batch's first axis, unless the loader is given another."""
@@ -152,16 +155,14 @@ class DataLoader(Generic[_Batch]):
             self._epoch, self._position = self._epoch + 1, 0
         self._resuming = False
         samples, epoch, size = length_of(self._columns), self._epoch, self.batch_size
-        order = (
-            np.random.default_rng([self._seed, epoch]).permutation(samples)
-            if self.shuffle
-            else np.arange(samples)
-        )
+        is_shuffled = self.shuffle and (run is None or samples <= _MOST_SHUFFLED_WHEN_DRY)
+        order = np.random.default_rng([self._seed, epoch]).permutation(samples) if is_shuffled else None
         end = min(samples, len(self) * size)
         starts = range(self._position, end, size)
 
         def make(start: int) -> Any:
-            return self._batch(order[start : start + size])
+            stop = min(start + size, samples)
+            return self._batch(np.arange(start, stop) if order is None else order[start:stop])
 
         for start, batch in (
             zip(starts, map(make, starts)) if run is None else run.batches.epoch(starts, make)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from shapetape._core.resolve import resolve
 from shapetape._devices import parse_device, transfer
 from shapetape._devices.casting import check_range
 from shapetape._devices.dtypes import INT64, is_real, parse_dtype
+from shapetape._devices.hollow import dry
 from shapetape._primitives import arithmetic, layout
 from shapetape._primitives.matrix_tools import diagonal_offsets
 from shapetape._shapes import rules
@@ -56,8 +58,7 @@ def arange(
         if start == 0 and step == 1 and chosen == INT64:
             positions = layout.iota(size=axes.plain[0], dtype=chosen, device=parse_device(device))
             return named(as_value(positions), axes)
-        numbers = int(start) + int(step) * np.arange(*axes.plain)
-        result = _constant("arange", numbers, axes, chosen, device)
+        result = _constant("arange", lambda n: int(start) + int(step) * np.arange(n), axes, chosen, device)
         return result if is_real(chosen) else as_constant(result)
     first, last, stride = bounds
     steps = (last - first) / stride
@@ -65,7 +66,7 @@ def arange(
         steps = round(steps)
     count = max(math.floor(steps) + 1 if inclusive else math.ceil(steps), 0)
     axes = resolve(rules.checked_sizes, "arange", (count,))
-    return _constant("arange", first + stride * np.arange(count), axes, chosen, device)
+    return _constant("arange", lambda n: first + stride * np.arange(n), axes, chosen, device)
 
 
 def linspace(
@@ -91,9 +92,9 @@ def logspace(
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
     axes, exponents = _spaced("logspace", start, end, steps)
+    radix = real_number("logspace", base, "the base")
     with np.errstate(all="ignore"):
-        powers = real_number("logspace", base, "the base") ** exponents
-    return _constant("logspace", powers, axes, dtype, device)
+        return _constant("logspace", lambda n: radix ** exponents(n), axes, dtype, device)
 
 
 def eye(
@@ -119,18 +120,27 @@ def diagonal_numbers(axes: Axes, device: str) -> Any:
     return as_value(diagonal_offsets(axes.plain, device))
 
 
-def _spaced(operation: str, start: float, end: float, steps: int) -> tuple[Axes, np.ndarray]:
+def _spaced(operation: str, start: float, end: float, steps: int) -> tuple[Axes, Callable[[int], np.ndarray]]:
     axes = resolve(rules.checked_sizes, operation, (steps,))
     first, last = (real_number(operation, number, "an end") for number in (start, end))
-    return axes, np.linspace(first, last, axes.plain[0])
+    return axes, lambda n: np.linspace(first, last, n)
 
 
 def _constant(
-    operation: str, array: np.ndarray, axes: Axes, dtype: DTypeLike | None, device: str | None
+    operation: str,
+    numbers: Callable[[int], np.ndarray],
+    axes: Axes,
+    dtype: DTypeLike | None,
+    device: str | None,
 ) -> Tensor:
     """Made in double precision on the host and rounded once, so that every device gets the same numbers."""
     chosen = default_real() if dtype is None else parse_dtype(dtype)
+    result: Tensor
+    if (run := dry.get()) is not None and not run.follows(axes.plain, INT64):
+        result = adopt(run.blank(axes.plain, chosen, parse_device(device)), axes)
+        return result
+    array = numbers(*axes.plain)
     check_range(operation, array, chosen)
     with np.errstate(over="ignore"):
-        result: Tensor = adopt(transfer(array.astype(chosen), parse_device(device)), axes)
+        result = adopt(transfer(array.astype(chosen), parse_device(device)), axes)
     return result

@@ -51,6 +51,8 @@ def stack(*tensors: Tensor | Sequence[Tensor], axis: int = 0) -> Tensor:
     parts = _parts("stack", tensors)
     axes = resolve(rules.stack, parts, axis)
     position = consult(rules.new_axis_index, "stack", parts[0], axis)
+    if (run := dry.get()) is not None:
+        axes = run.sizes.joined(axes, parts, position)
     shape = layout.with_size(axes.plain, position, 1)
     slices = [layout.reshape(part, shape=shape) for part in unify("stack", on_one_tape("stack", *parts))]
     return computed(layout.concat, axes, *slices, axis=position)
