@@ -73,6 +73,14 @@ def test_an_unfinished_line_leaves_the_other_hints(session, folder, typed):
     assert not editor.diagnostics[uri]
 
 
+def test_a_library_that_is_imported_for_the_first_time_is_read(session, folder):
+    (editor, wait), uri = session, (folder / "imports.py").as_uri()
+    for line in ("import csv", "from xml import dom", "import numpy.absent", '"""\nfrom os.in\n"""'):
+        editor.type(uri, f"{line}\n{START}x @ x")
+        assert list(wait(editor.hints(uri)).values()) == ["(Batch, 8)"]
+        assert [error.code for error in editor.diagnostics[uri]] == ["shape"]
+
+
 def test_code_without_annotations_gets_hints(session, folder):
     (editor, wait), uri = session, (folder / "plain.py").as_uri()
     editor.type(

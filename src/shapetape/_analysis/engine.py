@@ -9,6 +9,7 @@ import atexit
 import gc
 import hashlib
 import json
+import keyword
 import os
 import re
 import sys
@@ -25,6 +26,7 @@ from mypy.types import TupleType, get_proper_type
 
 from shapetape._analysis.imports import ANYTHING, parse
 from shapetape._analysis.names import FUNCTIONS
+from shapetape._analysis.preloaded import extended
 from shapetape._analysis.report import Problem, Report, Shaped, Span, more_precise, span_in
 from shapetape._analysis.severity import severity_of
 from shapetape.mypy_plugin._following import SKIPPED
@@ -34,27 +36,46 @@ _PACKAGE = Path(__file__).parents[1]
 _NOWHERE = os.path.abspath("/shapetape-in-memory")
 _LIBRARIES = ("shapetape", "numpy")
 _STANDARD = (*sys.stdlib_module_names, "_typeshed", "typing_extensions", "mypy_extensions")
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) +(\w+(?:\.[A-Za-z_]\w*)*)", re.MULTILINE | re.ASCII)
+_WARM_UP = "from shapetape import data, nn, ones, optim\nnn.Linear(1, 1)(ones(1))"
 _DETAILS = {"OwnedTape": "on a tape", "Integer": "integers", "Boolean": "booleans"}
 
 # At exit Python would spend as long on collecting mypy's trees as mypy did on making them.
 atexit.register(gc.freeze)
 
 
+def libraries_in(sources: Mapping[str, str]) -> set[str]:
+    """The modules that mypy would read for these sources, as far as the start of each import names them."""
+    names = {name for text in sources.values() for name in _IMPORT.findall(text)}
+    ours = {name for name in names if name.partition(".")[0] in (*_LIBRARIES, *_STANDARD)}
+    return {name for name in ours if not any(map(keyword.iskeyword, name.split(".")))}
+
+
+def loaded(libraries: Collection[str]) -> build.BuildResult:
+    """A finished run on a program that imports these modules, and uses the plugin."""
+    text = "".join(f"import {name}\n" for name in sorted(libraries)) + _WARM_UP
+    result = _build({os.path.join(_NOWHERE, "_warm_up_.py"): "_warm_up_"}, {"_warm_up_": text}, {}, None)
+    result.errors.clear()
+    return result
+
+
 def analyse(
-    sources: Mapping[str, str], shapes_in: Collection[str] = (), skipped: Collection[int] = ()
+    sources: Mapping[str, str],
+    shapes_in: Collection[str] = (),
+    skipped: Collection[int] = (),
+    start: build.BuildResult | None = None,
 ) -> Report:
     """Check modules by name; a package's ends in `.__init__`. Any other import is of unknown type.
 
     For a quick draft, functions that start on `skipped` lines of `shapes_in` are followed only from calls.
+    A `start` from `loaded` saves time, and is used up.
     """
-    # As mypy's own command does: deep expressions need the stack, and collecting often only costs time.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))
-    gc.set_threshold(200_000, 30, 30)
     sources, unread = dict(sources), []
+    left_out = dict.fromkeys(shapes_in if skipped else (), frozenset(skipped))
     while True:
         names = {os.path.join(_NOWHERE, *name.split(".")) + ".py": name for name in sources}
         try:
-            result = _build(names, sources, dict.fromkeys(shapes_in if skipped else (), frozenset(skipped)))
+            result = _build(names, sources, left_out, start)
             break
         except CompileError as error:
             # One module that mypy refuses, say for `break` outside a loop, must not stop the others.
@@ -62,7 +83,7 @@ def analyse(
             if not refusals:
                 raise
             unread.append(refusals[-1]._replace(severity="unread"))
-            sources[refusals[-1].module] = ANYTHING
+            sources[refusals[-1].module], start = ANYTHING, None
     found = list(_problems(result.errors, names, sources))
     # Where the plugin has spoken, mypy's own words would only say it again.
     spoken = {(problem.module, problem.span.line) for problem in found if problem.code == "shape"}
@@ -79,14 +100,23 @@ def analyse(
 
 
 def _build(
-    names: Mapping[str, str], sources: Mapping[str, str], skipped: Mapping[str, Collection[int]]
+    names: Mapping[str, str],
+    sources: Mapping[str, str],
+    skipped: Mapping[str, Collection[int]],
+    start: build.BuildResult | None,
 ) -> build.BuildResult:
     """The files in `names` do not exist, so mypy does not cache them, and whoever reads one gets its text."""
-    files = FileSystemCache()
-    files.read_cache.update({path: sources[name].encode() for path, name in names.items()})
+    # As mypy's own command does: deep expressions need the stack, and collecting often only costs time.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))
+    gc.set_threshold(200_000, 30, 30)
+    contents = {path: sources[name].encode() for path, name in names.items()}
     SKIPPED.set({_plain(name): lines for name, lines in skipped.items()})
     typed = {**sources, **{name: _without_bodies(sources[name], lines) for name, lines in skipped.items()}}
     given = [BuildSource(path, _plain(name), typed[name]) for path, name in names.items()]
+    if start is not None and (result := extended(start, given, contents)):
+        return result
+    files = FileSystemCache()
+    files.read_cache.update(contents)
     # `alt_lib_path` keeps the working directory out of the search for imports.
     return build.build(given, _options(), alt_lib_path=_NOWHERE, fscache=files)
 

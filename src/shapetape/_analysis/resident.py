@@ -15,14 +15,13 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from shapetape._analysis.report import Report
 
 _Argument = TypeVar("_Argument")
 
-# Checked first, in the background, so that the slow part is over by the time that someone waits for it.
-_WARM_UP = {"_warm_up": "from shapetape import data, nn, ones, optim\nnn.Linear(1, 1)(ones(1))"}
+_CAN_FORK = sys.platform != "win32"
 
 
 class MypyStopped(Exception):
@@ -85,17 +84,25 @@ def _stop(process: subprocess.Popen[str], log: IO[bytes]) -> None:
 
 
 def _serve() -> None:
-    from shapetape._analysis.engine import analyse
+    from shapetape._analysis.engine import analyse, libraries_in, loaded
 
-    def answer(request: str) -> None:
-        print(json.dumps(analyse(*json.loads(request))), file=answers, flush=True)
+    def answer(request: list[Any]) -> None:
+        print(json.dumps(analyse(*request, start if _CAN_FORK else None)), file=answers, flush=True)
 
     answers, sys.stdout = sys.stdout, sys.stderr
-    _leaving_no_garbage(analyse, _WARM_UP)  # Fills the cache on disk, if that is empty.
-    analyse(_WARM_UP)  # Loads here what each fork would otherwise load again.
+    # In the background, so that the slow part is over by the time that someone waits for it.
+    libraries = set[str]()
+    _leaving_no_garbage(loaded, libraries)  # Fills the cache on disk, if that is empty.
+    start = loaded(libraries)
     gc.freeze()
-    for line in sys.stdin:
-        _leaving_no_garbage(answer, line)
+    for request in map(json.loads, sys.stdin):
+        if _CAN_FORK and (lacking := libraries_in(request[0]) - libraries - set(start.files)):
+            libraries |= lacking
+            start = loaded(libraries)
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+        _leaving_no_garbage(answer, request)
 
 
 def _leaving_no_garbage(function: Callable[[_Argument], object], argument: _Argument) -> None:

@@ -62,7 +62,7 @@ class Condition:
 
 @dataclass(eq=False)
 class Growth:
-    """A statement that adds to a collection. A list `restarts` after some length if it is emptied or replaced."""
+    """A statement that adds to a collection. A list that is emptied `restarts` after some length."""
 
     # Whether it adds at the end, which can be repeated for skipped rounds.
     appends: bool
