@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from shapetape._analysis.names import FUNCTIONS, bindings, global_names, names_read_at_once, read_names
+from shapetape._notebook.rounds import Loop, has_rounds
 
 _LOOKS_AT_SHAPE = re.compile(r"\.(shape|ndim|size|dtype|tape)\b|\b(len|isinstance|hasattr)\(")
 _EXPECTS_ERROR = re.compile(r"\b(raises|suppress|assertRaises\w*)\(")
@@ -35,7 +37,7 @@ def is_expected(cell: ast.Module, line: int) -> bool:
     )
 
 
-def is_sure(cell: ast.Module, line: int, data: Collection[str]) -> bool:
+def is_sure(cell: ast.Module, line: int, data: Collection[str], namespace: Mapping[str, Any]) -> bool:
     """Whether the line will run as it was checked. `data` are the globals whose present values were used."""
     around = statements_at(cell, line)
     if not around:
@@ -47,6 +49,8 @@ def is_sure(cell: ast.Module, line: int, data: Collection[str]) -> bool:
             return False
     loops = [node for node in around if isinstance(node, ast.For | ast.While)]
     counters = {name for loop in loops for name, _ in bindings(loop)}
+    if not _loops_reach(around, line, counters, lambda loop: has_rounds(loop, cell, namespace)):
+        return False
     for node in around:
         if (
             isinstance(node, ast.If)
@@ -65,6 +69,21 @@ def is_sure(cell: ast.Module, line: int, data: Collection[str]) -> bool:
 
 def _first_line(node: ast.stmt) -> int:
     return min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))
+
+
+def _loops_reach(
+    around: list[ast.stmt], line: int, counters: set[str], has_rounds: Callable[[Loop], bool | None]
+) -> bool:
+    """Whether the loops around the line get to it. In a function, only an empty loop does not."""
+    blocks = [x for x in around if isinstance(x, ast.For | ast.While)]
+    blocks = [x for x in blocks if x.body[0].lineno <= line <= (x.body[-1].end_lineno or 0)]
+    inline = () if hasattr(around[-1], "body") else ast.walk(around[-1])
+    found = [has_rounds(x) for x in (*blocks, *(x for x in inline if isinstance(x, ast.comprehension)))]
+    if any(isinstance(x, FUNCTIONS) for x in around):
+        return False not in found
+    earlier = (x for loop in blocks[:1] for x in ast.walk(loop) if isinstance(x, ast.If) and x.lineno < line)
+    leaves = (x for x in earlier if isinstance(x.body[-1], _EXITS) and x not in around)
+    return all(found) and all(_comes_round(x, counters) for x in leaves)
 
 
 def _comes_round(branch: ast.If, counters: set[str]) -> bool:

@@ -52,7 +52,7 @@ def errors_of(
     ]
     errors = []
     for line, problem in _true_at_run_time(found, check, mypy):
-        is_sure = all(guards.is_sure(cell, n, check.live.data) for n in check.lines_of(problem))
+        is_sure = all(guards.is_sure(cell, n, check.live.data, namespace) for n in check.lines_of(problem))
         message = cells.readable(problem.message, problem.module, check.program.sources)
         errors.append(CellError(line, message, is_sure and not message.endswith(_AT_DEFAULTS)))
     return errors
