@@ -220,3 +220,18 @@ def test_effects_run_in_order_even_if_unused():
         ("first", 32),
         ("second", 2),
     ]
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+def test_a_weight_that_every_round_uses_is_cut_into_panels_once(target):
+    def gradients(w, xs):
+        traced = w.trace()
+        last = st.scan(lambda h, x: ((h @ traced.transpose() + x).tanh(), None), xs[0], xs)[0]
+        grads = last.sum().backward()
+        return last.detach(), grads[w]
+
+    w, xs = randn(203, 203) / 14, randn(3, 13, 203, seed=1)
+    with use_target(TARGETS[target]):
+        assert_equals_eager(gradients, w, xs, tolerance=1e-4)
+        (loop, *_) = (x for x in plan_of(gradients, w, xs).steps if "scan" in x.label)
+    assert any(getattr(step.spec, "batch", ()) for step in loop.spec.bodies[0])

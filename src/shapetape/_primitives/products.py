@@ -42,7 +42,7 @@ def _infer(a: Operand, b: Operand, transpose_a: bool, transpose_b: bool) -> Spec
 def _work(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> int:
     """The multiplications, which are cheap, the reading of both matrices, and the writing of the result."""
     rows, columns = a.shape[-1 if transpose_a else -2], b.shape[-2 if transpose_b else -1]
-    return int(max(a.size * (columns + 1), b.size * (rows + 1))) // 4 + rows * columns
+    return int(max(a.size * (columns + 1), b.size * (rows + 1)) // 4 + rows * columns)
 
 
 def product(a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Operand:

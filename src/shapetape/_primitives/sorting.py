@@ -53,7 +53,7 @@ def _order_by_keys(rows: np.ndarray, count: int, descending: bool) -> np.ndarray
         keys.partition(count)
         keys = keys[..., :count]
     keys.sort()
-    return keys[..., :count] & 2**32 - 1
+    return np.asarray(keys[..., :count] & 2**32 - 1)
 
 
 def _argsort(xp: Any, x: Array, axis: int, count: int, descending: bool) -> Array:

@@ -7,16 +7,24 @@ from typing import Any
 
 from shapetape._compiler.passes.patterns import uniform_value
 from shapetape._core.primitive import Operand
+from shapetape._devices import CPU
+from shapetape._devices.dtypes import FLOAT32, FLOAT64
 from shapetape._graph.control import primitives
 from shapetape._graph.control.dependencies import chosen, downstream, recounted
 from shapetape._graph.graph import Graph, Node, applied, needed_by, reapplied, subgraph
 from shapetape._graph.interpreter import Evaluator
+from shapetape._kernels.cpu.llvm.builder import ceil_div
+from shapetape._kernels.cpu.ops.tile import widest_tile
+from shapetape._kernels.cpu.target import current_target
+from shapetape._kernels.sizes import decide
 from shapetape._primitives import layout, products
 
 # Views that cost nothing in the body, and that the loop would otherwise have to lay out in memory.
 _FREE = (layout.reshape, layout.broadcast, layout.slice_)
 # A product of so few rows reads a transposed operand in place, as it does best.
 _FEW_ROWS = 4
+# With more rows, or a smaller weight, copying the weight in every round costs little beside the product.
+_MANY_ROWS, _LEAST_SIDE = 64, 192
 
 
 def inlined(node: Node, is_native: bool) -> list[Operand] | None:
@@ -66,15 +74,42 @@ def _hoisted(body: Graph, operands: Sequence[Node], fixed: int) -> tuple[Graph, 
 
 
 def _with_plain_weights(body: Graph, fixed: int) -> Graph:
-    """Make transposing a product's fixed right operand work of its own, which can then be done just once."""
+    """Make laying out a product's fixed right operand work of its own, which can then be done just once."""
     nodes = body.nodes()
     varying = downstream(nodes, body.inputs[:fixed])
     new: dict[Node, Node] = {}
     for node in nodes:
         new[node] = reapplied(node, new)
-        if node.primitive is products.matmul and node.params["transpose_b"] and node in varying:
+        if node.primitive is products.matmul and node in varying and node.operands[1] not in varying:
             a, b = new[node].operands
-            if node.operands[1] not in varying and len(b.shape) == 2 and a.shape[-2] > _FEW_ROWS:
-                plain = applied(layout.permute, [b], {"axes": (1, 0)})
-                new[node] = applied(products.matmul, [a, plain], {**node.params, "transpose_b": False})
+            if len(b.shape) == 2 and a.shape[-2] > _FEW_ROWS:
+                plain = applied(layout.permute, [b], {"axes": (1, 0)}) if node.params["transpose_b"] else b
+                product = applied(products.matmul, [a, plain], {**node.params, "transpose_b": False})
+                new[node] = _by_panels(product) or product
     return Graph(body.inputs, effects=[new[x] for x in body.effects], outputs=[new[x] for x in body.outputs])
+
+
+def _by_panels(product: Node) -> Node | None:
+    """A batch of products with narrow panels of the right operand, which the CPU's kernel need not copy."""
+    a, b = product.operands
+    if product.device != CPU or product.dtype not in (FLOAT32, FLOAT64) or product.params["transpose_a"]:
+        return None
+    (depth, columns), rows = b.shape, a.shape[0]
+    if len(a.shape) > 2 or not a.dtype == b.dtype == product.dtype or not decide(_pays, rows, depth, columns):
+        return None
+    width = widest_tile(current_target(), product.dtype.name)
+    count = ceil_div(columns, width)
+    if columns % width:
+        b = applied(layout.unslice, [b], {"shape": (depth, count * width), "starts": (0, 0), "steps": (1, 1)})
+    panels = applied(layout.permute, [_reshaped(b, depth, count, width)], {"axes": (1, 0, 2)})
+    parts = applied(products.matmul, [_reshaped(a, 1, rows, depth), panels], product.params)
+    whole = _reshaped(applied(layout.permute, [parts], {"axes": (1, 0, 2)}), rows, count * width)
+    return applied(layout.slice_, [whole], {"starts": (0, 0), "sizes": (rows, columns), "steps": (1, 1)})
+
+
+def _pays(rows: int, depth: int, columns: int) -> bool:
+    return rows <= _MANY_ROWS and min(depth, columns) >= _LEAST_SIDE
+
+
+def _reshaped(x: Node, *shape: int) -> Node:
+    return applied(layout.reshape, [x], {"shape": shape})

@@ -10,7 +10,7 @@ import hashlib
 import math
 import operator
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Splitter:
 
     def outline(self, tree: Any) -> Hashable:
         """What is left of `tree`. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
-        return self._outlines((tree,))[0]
+        return cast(Hashable, self._outlines((tree,))[0])
 
     def _outlines(self, parts: Iterable[Any]) -> list[Any]:
         """A loop, and not a call for each part, as it goes over a whole graph for each new length."""

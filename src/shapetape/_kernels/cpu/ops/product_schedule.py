@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.expressions import interleaving
-from shapetape._kernels.cpu.ops.tile import TileShape, choose_tile_later, cover_cycles
+from shapetape._kernels.cpu.ops.tile import TileShape, choose_tile_later, cover_cycles, widest_tile
 from shapetape._kernels.cpu.target import ITEM_SIZE, Target
 from shapetape._kernels.sizes import fixed, is_less, largest, lift
 from shapetape._kernels.specs.access import Access
@@ -66,8 +66,9 @@ class ProductSchedule:
         dense_rows = product.right.strides[-1] == 1
         span = largest(lift(abs, product.right.strides[-2]), product.columns)
         small = dense_rows and product.depth * span * self.item <= target.l1_bytes // 2
-        self.streams = dense_rows and not small and product.rows <= 2 * self.tile.rows
-        self.packs_right = not (self.streams or small)
+        is_panel = dense_rows and bool(product.batch) and span == widest_tile(target, self.dtype)
+        self.streams = dense_rows and not (small or is_panel) and product.rows <= 2 * self.tile.rows
+        self.packs_right = not (self.streams or small or is_panel)
         # A tile takes the left operand a scalar at a time, which is a slow way to widen it.
         self.packs_left = product.left.strides[-1] != 1 or product.left.dtype != product.dtype
         flags = dense_rows, self.streams, self.packs_right, self.packs_left, bool(product.batch)
