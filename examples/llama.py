@@ -50,16 +50,19 @@ CHUNK = 256
 
 @dataclass(frozen=True)
 class Config:
-    """What a checkpoint's config.json says of the model."""
+    """What a checkpoint's config.json says of the model.
 
-    vocab: int
-    width: int
-    inner: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_width: int
-    context: int
+    mypy checks the model for any sizes, and also at these defaults, which are those of SmolLM2-135M.
+    """
+
+    vocab: int = 49152
+    width: int = 576
+    inner: int = 1536
+    layers: int = 30
+    heads: int = 9
+    kv_heads: int = 3
+    head_width: int = 64
+    context: int = 8192
     eps: float = 1e-6
     tied: bool = False
     qkv_bias: bool = False
