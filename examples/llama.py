@@ -11,6 +11,7 @@ import argparse
 import itertools
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -172,24 +173,32 @@ class GrowingCache:
 AnyCache: TypeAlias = Cache | GrowingCache | None
 
 
-class Projection(nn.Module):
-    """A linear layer, to which fine-tuning may add an adapter of low rank (LoRA)."""
+class Adapter(nn.Module):
+    """A change of low rank to a linear layer (LoRA). It starts as none."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
-        layer = nn.Linear(inputs, outputs, bias)
-        self.weight, self.bias, self.adapted = layer.weight, layer.bias, False
-
-    def adapt(self, rank: int) -> None:
-        """Add an adapter, which changes nothing until it is trained."""
-        outputs, inputs = self.weight.shape
-        self.lora_A = nn.Linear(inputs, rank, bias=False, dtype=self.weight.dtype)
-        self.lora_B = nn.Linear(rank, outputs, bias=False, dtype=self.weight.dtype)
-        self.lora_B.weight.fill_(0)
-        self.adapted = True
+    def __init__(self, inputs: int, outputs: int, rank: int, dtype: np.dtype[Any]) -> None:
+        self.down = nn.Linear(inputs, rank, bias=False, dtype=dtype)
+        self.up = nn.Linear(rank, outputs, bias=False, dtype=dtype)
+        self.up.weight.fill_(0)
 
     def forward(self, x: Features[T]) -> Features[T]:
-        y = nn.linear(x, self.weight, self.bias)
-        return y + self.lora_B(self.lora_A(x)) if self.adapted else y
+        return self.up(self.down(x))
+
+
+class Projection(nn.Module):
+    """A linear layer, to which fine-tuning may add an adapter."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
+        self.base = nn.Linear(inputs, outputs, bias)
+        self.lora: Adapter | None = None
+
+    def adapt(self, rank: int) -> None:
+        """Add the adapter."""
+        self.lora = Adapter(self.base.in_features, self.base.out_features, rank, self.base.weight.dtype)
+
+    def forward(self, x: Features[T]) -> Features[T]:
+        y = self.base(x)
+        return y if self.lora is None else y + self.lora(x)
 
 
 class Attention(nn.Module):
@@ -244,7 +253,7 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
-    """The language model, under the parameter names of its published checkpoints."""
+    """The language model."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -289,22 +298,26 @@ def load_model(folder: Path, dtype: str = "bfloat16") -> Llama:
     config, index = Config.read(folder / "config.json"), folder / "model.safetensors.index.json"
     with st.default_dtype(dtype), nn.skip_init():
         model = Llama(config)
-    model.load(
-        index if index.exists() else folder / "model.safetensors",
-        rename=lambda name: None if name.endswith("rotary_emb.inv_freq") else name.removeprefix("model."),
-    )
+    model.load(index if index.exists() else folder / "model.safetensors", rename=own_name)
     return model
+
+
+def own_name(name: str) -> str | None:
+    """What `Llama` calls a tensor of a published checkpoint. Older ones also hold the rates of rotation."""
+    if name.endswith("rotary_emb.inv_freq"):
+        return None
+    return re.sub(r"\.[qkvo]_proj", r"\g<0>.base", name.removeprefix("model."))
 
 
 def save_adapters(model: Llama, path: Path) -> None:
     """Write the few weights that fine-tuning has changed."""
-    st.save({name: x for name, x in model.named_parameters() if ".lora_" in name}, path)
+    st.save({name: x for name, x in model.named_parameters() if ".lora." in name}, path)
 
 
 def load_adapters(model: Llama, path: Path) -> None:
     """Give a model the adapters that `save_adapters` wrote."""
-    model.adapt(rank=st.load(path, "layers.0.self_attn.q_proj.lora_A.weight").shape[0])
-    base = {name: x for name, x in model.state_dict().items() if ".lora_" not in name}
+    model.adapt(rank=st.load(path, "layers.0.self_attn.q_proj.lora.down.weight").shape[0])
+    base = {name: x for name, x in model.state_dict().items() if ".lora." not in name}
     model.load_state_dict(base | st.load(path))
 
 

@@ -44,9 +44,9 @@ def folder(tmp_path):
     st.seed(0)
     model = llama.Llama(llama.Config.read(tmp_path / "config.json"))
     for name in ("q_proj", "k_proj", "o_proj"):  # Or attention would hardly matter.
-        getattr(model.layers[0].self_attn, name).weight.mul_(4)
+        getattr(model.layers[0].self_attn, name).base.weight.mul_(4)
     weights = {
-        name if name.startswith("lm_head") else f"model.{name}": x.to("bfloat16")
+        name if name.startswith("lm_head") else f"model.{name}".replace(".base", ""): x.to("bfloat16")
         for name, x in model.state_dict().items()
     }
     homes = {name: f"model-{number % 2}.safetensors" for number, name in enumerate(weights)}
