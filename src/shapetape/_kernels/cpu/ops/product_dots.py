@@ -75,8 +75,10 @@ def _block(
         for position in b.loop(0, product.rows, height):
             top = b.minimum(position, product.rows - height)
             rows = [left.at(top + row).start for row in range(height)]
-            # With one row the processor runs ahead of memory by itself. With more it is too busy to.
-            ahead = product.right.strides[-1] if product.rows > 1 else 0
+            # With one row the processor runs ahead of memory by itself. With more, or with half precision to
+            # widen, it is too busy to.
+            is_busy = product.rows > 1 or product.right.dtype != product.dtype
+            ahead = product.right.strides[-1] if is_busy else 0
             lines = [right.at(first + column).start for column in chosen]
             for near in b.loop(0, product.depth, _LONGEST_SUM) if is_deep else [b.index(0)]:
                 start, stop = (
