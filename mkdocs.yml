@@ -29,6 +29,7 @@ nav:
       - operations.md
       - models.md
       - training.md
+      - precision.md
       - linear-algebra.md
       - distributions.md
   - Make it fast:

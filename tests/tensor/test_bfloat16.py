@@ -124,6 +124,12 @@ def test_files_keep_every_value_and_widen_unless_asked(tmp_path):
     assert same(eval(x.to_code())) and same(eval(repr(x))[:1], VALUES[:1]) and "bfloat16" in x._repr_html_()
 
 
+def test_a_member_that_is_no_tensor_is_still_named(tmp_path):
+    np.savez(path := tmp_path / "x.npz", x=np.ones(2), words=np.array(["a"]))
+    with pytest.raises((TypeError, ValueError), match="words"):
+        st.load(path, dtype="bfloat16")
+
+
 def test_a_load_refuses_values_that_would_overflow():
     layer = nn.Linear(1, 1, bias=False, dtype="bfloat16")
     with pytest.raises(st.ShapeError, match="too narrow"):

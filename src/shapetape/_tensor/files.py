@@ -13,7 +13,7 @@ from shapetape._core.contents import adopt
 from shapetape._core.value import Value
 from shapetape._devices import parse_device, transfer
 from shapetape._devices.casting import check_range
-from shapetape._devices.dtypes import parse_dtype
+from shapetape._devices.dtypes import kind_letter, parse_dtype
 from shapetape._formats.axis_names import comparable_shape, known_shape
 from shapetape._formats.extensions import opened, write
 from shapetape._formats.stored import ONLY, Contents, Stored, StrPath
@@ -104,9 +104,9 @@ def _read(operation: str, stored: Stored, dtype: np.dtype | None) -> np.ndarray:
 
 def _of_kind(stored: Stored, dtype: np.dtype | None) -> np.dtype | None:
     """`dtype`, if the stored elements are of its kind."""
-    if dtype is None or stored.dtype is None or kind_of(stored.dtype) is not kind_of(dtype):
+    if dtype is None or stored.dtype is None or kind_letter(stored.dtype) not in "biuf":
         return None
-    return dtype
+    return dtype if kind_of(stored.dtype) is kind_of(dtype) else None
 
 
 def _labelled(array: np.ndarray, shape: tuple[int, ...], stored: Stored, device: str) -> Any:
