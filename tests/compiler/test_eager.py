@@ -180,4 +180,16 @@ def test_a_recurrent_layer_is_one_scan_at_any_length(kind, cache):
     calls = len(cache.entries)
     run()
     assert len(cache.entries) == calls
-    assert len(layer(randn(3, 200, 5).trace())[0].tape.gradient_tape) < 50
+    assert len(layer(randn(3, 200, 5).trace())[0].tape.gradient_tape) < 100
+
+
+def test_a_second_derivative_passes_through_a_recurrent_layer(cache):
+    st.seed(0)
+    layer, x = nn.GRU(3, 4, dtype="float64"), randn(9, 2, 3, dtype="float64")
+    slope = st.grad(lambda x: layer(x)[0].square().sum())
+
+    def run():
+        grads = slope(x.trace()).square().sum().backward()
+        return grads[x], grads[layer.weight_hh_l0]
+
+    assert_as_numpy(run, cache, 1e-9)

@@ -93,14 +93,23 @@ def _scan(
 
 
 def scan_of_pure(
-    f: Callable[[Any, Any], tuple[Carry, Any]], init: Any, xs: Value, reverse: bool
+    f: Callable[[Any, Any], tuple[Carry, Any, Any]], init: Any, xs: Value, reverse: bool
 ) -> tuple[Carry, Any]:
-    """`scan`, for an `f` that only computes. Eager mode too captures a long one, and runs it natively."""
+    """`scan`, for an `f` that only computes. Eager mode too captures a long one, and runs it natively.
+
+    The third result of `f` is what it took more than element-wise work to get. That and the old carry are
+    stacked too if there is a tape, so that the backward pass need not run the rounds again.
+    """
     is_long = _WORK_PER_ELEMENT * math.prod(xs.shape) >= offload.LARGE
     if not is_long or trace_context.get() is not None or device_of(xs._data) != CPU:
-        return _scan(f, init, xs, None, reverse, is_pure=True)
+        return _scan(lambda tree, x: f(tree, x)[:2], init, xs, None, reverse, is_pure=True)
+
+    def round_(tree: Any, x: Any) -> tuple[Carry, Any]:
+        new, y, costly = f(tree, x)
+        return new, (y, None if xs._tape is None else (tree, costly))
+
     carry, inputs = _Carry("scan", init, [xs], is_pure=True), Tensors.of("scan", xs)
-    ys = _scan_as_primitive(f, carry, inputs._replace(tensors=carry.companions), xs.shape[0], reverse)
+    ys, _ = _scan_as_primitive(round_, carry, inputs._replace(tensors=carry.companions), xs.shape[0], reverse)
     return carry.tree(), ys
 
 

@@ -164,9 +164,10 @@ class _Layers(_Gated, Generic[In, Out, Settings]):
     def _sweep(self, x: Any, state: tuple[Any, ...], suffix: str, time: int, back: bool) -> tuple[Any, Any]:
         weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, name + suffix) for name in _NAMES)
 
-        def advance(state: tuple[Any, ...], from_input: Any) -> tuple[tuple[Any, ...], Any]:
-            state = self._CELL.advance(from_input, linear(state[0], weight_hh, bias_hh), *state)
-            return state, state[0]
+        def advance(state: tuple[Any, ...], from_input: Any) -> tuple[tuple[Any, ...], Any, Any]:
+            from_hidden = linear(state[0], weight_hh, bias_hh)
+            state = self._CELL.advance(from_input, from_hidden, *state)
+            return state, state[0], from_hidden
 
         # Time leads before the product, so that each step's slice is in one piece.
         time_steps = linear(x.transpose(0, 1) if time else x, weight_ih, bias_ih)

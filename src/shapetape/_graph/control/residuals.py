@@ -34,6 +34,16 @@ def residuals(
     return sorted(saved, key=lambda node: node.number)
 
 
+def stacked_already(
+    body: Graph, forward: Sequence[Node], carries: int, fixed: int, roots: Sequence[Node]
+) -> list[Node] | None:
+    """Like `residuals`, from the body's stacked outputs, or None if cheap work on those is not enough."""
+    varying = downstream(forward, body.inputs[:fixed]) - set(body.inputs[carries:])
+    stacked = varying.intersection(body.outputs[carries:])
+    used = [node for node in needed_by(roots, stacked) if node in varying]
+    return [x for x in used if x in stacked] if all(x in stacked or _is_cheap(x) for x in used) else None
+
+
 class Deferred(NamedTuple):
     """A term of a sum over the rounds that is one operation on the stacked values of its operands."""
 

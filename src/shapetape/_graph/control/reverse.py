@@ -17,7 +17,7 @@ from shapetape._core.primitive import Operand
 from shapetape._core.value import Record
 from shapetape._devices.dtypes import FLOAT32, is_half
 from shapetape._graph.control.dependencies import affected, chosen, differentiable, required, spread
-from shapetape._graph.control.residuals import deferred_terms, residuals
+from shapetape._graph.control.residuals import deferred_terms, residuals, stacked_already
 from shapetape._graph.graph import Graph, Node, applied, needed_by, subgraph
 from shapetape._graph.nested import NestedCapture
 from shapetape._primitives.arithmetic import add, cast
@@ -68,7 +68,7 @@ def pull_scan(
     scan: MultiPrimitive,
     needed: Sequence[bool],
     cotangents: Shares,
-    _: object,
+    forward_results: Sequence[Operand],
     *operands: Operand,
     bodies: tuple[Graph],
     carries: int,
@@ -98,15 +98,19 @@ def pull_scan(
     outputs = list(map(capture.node, outputs))
     _, free = capture.closed([])
 
-    saved = residuals(body, forward, carries, fixed, [*outputs, *capture.effects])
-    saving = Graph(body.inputs, effects=body.effects, outputs=[*body.outputs[:carries], *saved])
-    layout = {"carries": carries, "scanned": scanned, "length": length}
-    stacks = scan(*operands, bodies=(saving,), reverse=reverse, **layout)[carries:] if saved else []
+    roots = [*outputs, *capture.effects]
+    if (saved := stacked_already(body, forward, carries, fixed, roots)) is not None:
+        stacks = [forward_results[body.outputs.index(node, carries)] for node in saved]
+    else:
+        saved = residuals(body, forward, carries, fixed, roots)
+        saving = Graph(body.inputs, effects=body.effects, outputs=[*body.outputs[:carries], *saved])
+        layout = {"carries": carries, "scanned": scanned, "length": length}
+        stacks = scan(*operands, bodies=(saving,), reverse=reverse, **layout)[carries:]
 
     # Each input of the backward body, with its operand.
     given = [_or_zeros(g, y) for g, y in chosen(zip(cotangents, body.outputs), seeded)]
     state = [*zip(seeds[:carried], given), *((each.before, zeros_like(each.before)) for each in running)]
-    reached = set(needed_by([*outputs, *capture.effects], set(saved)))
+    reached = set(needed_by(roots, set(saved)))
     xs = [*zip(seeds[carried:], given[carried:]), *zip(saved, stacks)]
     xs += [pair for pair in zip(body.inputs[carries:fixed], operands[carries:]) if pair[0] in reached]
     others = [pair for pair in zip(body.inputs[fixed:], operands[fixed:]) if pair[0] in reached]
