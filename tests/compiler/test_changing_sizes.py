@@ -58,6 +58,16 @@ def audio():
     return model, lambda x: model(x).square().mean(), lambda n: [randn(3, 2, 4000 + 37 * n)]
 
 
+def pictures():
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, 2, 1),
+        nn.Conv2d(8, 8, 3, groups=8),
+        nn.MaxPool2d(2),
+        nn.ConvTranspose2d(8, 2, 4, 2),
+    )
+    return model, lambda x: model(x).square().mean(), lambda n: [randn(2, 3, 60 + n, 150 - n)]
+
+
 def graph():
     model = nn.Linear(24, 24)
 
@@ -86,7 +96,7 @@ def trainer(kind):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", [encoder, audio, graph, recurrent])
+@pytest.mark.parametrize("kind", [encoder, audio, pictures, graph, recurrent])
 def test_a_new_length_costs_no_plan_and_no_code(kind, costs):
     (model, step, batch), (twin, reference, _) = trainer(kind), trainer(kind)
     compiled = st.compile(step)

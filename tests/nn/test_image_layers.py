@@ -40,6 +40,7 @@ LAYERS = [
     ("AdaptiveMaxPool2d", (1,), {}, IMAGES),
     ("AdaptiveMaxPool2d", ((4, None),), {}, IMAGES),
     ("AdaptiveAvgPool1d", (20,), {}, SIGNALS),
+    ("AdaptiveMaxPool2d", ((4, 13),), {}, IMAGES),
     ("AdaptiveAvgPool2d", (1,), {}, IMAGES),
     ("AdaptiveAvgPool2d", ((3, 7),), {}, IMAGES),
     ("Upsample", (), {"scale_factor": 2}, IMAGES),

@@ -139,3 +139,22 @@ def test_running_statistics_are_not_updated_inside_vmap():
 def test_errors_name_their_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("prepare", [st.compile, lambda function: function], ids=["compiled", "eager"])
+@pytest.mark.parametrize("name", ["adaptive_avg_pool2d", "adaptive_max_pool2d"])
+def test_unequal_bins_agree_with_pytorch_at_ties_and_infinities(name, prepare):
+    import torch
+
+    def pooled(x, change):
+        y, pull = st.vjp(lambda x: getattr(nn, name)(x, (7, 3)), x)
+        return y, pull(change)[0]
+
+    rng = np.random.default_rng(0)
+    x, change = (rng.integers(4, size=(3, 19, *space)).astype(np.float32) for space in ((23, 31), (7, 3)))
+    x[0, 0, 3, 10] = change[1, 1, 0, 0] = np.inf
+    leaf = torch.tensor(x, requires_grad=True)
+    expected = getattr(torch.nn.functional, name)(leaf, (7, 3))
+    expected.backward(torch.tensor(change))
+    for got, want in zip(prepare(pooled)(st.tensor(x), st.tensor(change)), (expected.detach(), leaf.grad)):
+        np.testing.assert_allclose(got.numpy(), want, rtol=1e-5)

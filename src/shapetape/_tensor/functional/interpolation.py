@@ -11,11 +11,10 @@ import numpy as np
 
 from shapetape._core.contents import composite
 from shapetape._core.resolve import resolve
-from shapetape._primitives import arithmetic, indexing, layout
-from shapetape._primitives.builders import total
+from shapetape._primitives import indexing, layout
 from shapetape._shapes import images
 from shapetape._tensor.functional.convolution import PerAxis
-from shapetape._tensor.functional.spatial import finished, table_for, widened
+from shapetape._tensor.functional.spatial import finished, resampled, table_for, widened
 from shapetape._tensor.operands import real, tensor_argument
 from shapetape._tensor.types.base import Tensor
 
@@ -74,7 +73,7 @@ def interpolate(
             picks.append((centres * np.float32(step)).astype(np.int64).clip(0, old - 1))
         else:
             centres = np.linspace(0, old - 1, new) if align_corners else (np.arange(new) + 0.5) * step - 0.5
-            x = _blend(
+            x = resampled(
                 x, axis, *_filter(old, centres, mode == "bicubic", max(1, step) if antialias else None)
             )
     return finished(
@@ -121,11 +120,3 @@ def _cubic(distance: np.ndarray, slope: float) -> np.ndarray:
     far = slope * (((distance - 5) * distance + 8) * distance - 4)
     weights: np.ndarray = np.where(distance <= 1, near, far * (distance < 2))
     return weights
-
-
-def _blend(x: Any, axis: int, positions: np.ndarray, weights: np.ndarray) -> Any:
-    columns = weights.reshape(*weights.shape, *(1,) * (x._axes.rank - axis - 1))
-    return total(
-        arithmetic.mul(indexing.gather(x, table_for(x, taken), axis=axis), table_for(x, column))
-        for taken, column in zip(positions, columns)
-    )

@@ -8,12 +8,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapetape._core.axes import Axes, axes_of
+from shapetape._core.dispatch import detached
 from shapetape._core.resolve import consult, resolve
 from shapetape._kernels.specs.windows import Slide, Windows
 from shapetape._primitives import arithmetic, convolution, indexing, layout, pooling, reductions
 from shapetape._shapes import images, rules
 from shapetape._tensor.functional.convolution import PerAxis
-from shapetape._tensor.functional.spatial import as_image, finished, slide, table_for, widened, windows_of
+from shapetape._tensor.functional.spatial import (
+    as_image,
+    finished,
+    resampled,
+    slide,
+    table_for,
+    widened,
+    windows_of,
+)
 from shapetape._tensor.operands import real
 from shapetape._tensor.types.base import Tensor
 
@@ -165,35 +174,43 @@ def _bins(extent: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(starts[:, None] + np.arange(lengths.max()), stops[:, None] - 1), lengths
 
 
-def _side_by_side(image: Any, grid: Sequence[int]) -> Any:
-    """An image in which the bins, which may overlap and differ in size, are equal and follow one another."""
-    for axis, count in enumerate(grid, 1):
-        if (extent := image.shape[axis + 1]) % count:
-            # Channels last, so that whole pixels move.
-            positions = table_for(image, _bins(extent, count)[0].ravel())
-            image = layout.move_axis(
-                indexing.gather(layout.move_axis(image, 1, 3), positions, axis=axis), 3, 1
-            )
-    return image
-
-
 def _adaptive_max_pool(op: str, spatial: int, x: Any, output_size: Any) -> Tensor:
     axes = resolve(images.adaptive_pool, op, spatial, real(op, x), output_size)
-    grid = (1, *axes.plain[2:])[-2:]
-    image = _side_by_side(widened(as_image(x)), grid)
-    taps = [extent // count for extent, count in zip(image.shape[2:], grid)]
-    result = pooling.max_pool(image, windows=windows_of(image.shape[2:], grid, taps, taps))
-    return finished(result, axes, x.dtype)
+    grid, image = (1, *axes.plain[2:])[-2:], widened(as_image(x))
+    space = image._axes.plain[2:]
+    if any(extent % count for extent, count in zip(space, grid)):
+        return finished(_largest_in_bins(image, grid), axes, x.dtype)
+    taps = [extent // count for extent, count in zip(space, grid)]
+    return finished(pooling.max_pool(image, windows=windows_of(space, grid, taps, taps)), axes, x.dtype)
+
+
+def _largest_in_bins(image: Any, grid: Sequence[int]) -> Any:
+    """For bins that overlap or differ in size. Winners are found apart, so the gradient touches only them."""
+    batch, channels, height, width = image._axes.plain
+    down, across = (_bins(extent, count)[0].T for extent, count in zip((height, width), grid))
+    # The pixel of each tap in each bin.
+    places = (down[:, None, :, None] * width + across[:, None, :]).reshape(-1, grid[0] * grid[1])
+    # Flattening puts the channels last in memory too, so that whole pixels move.
+    flat = layout.reshape(layout.move_axis(image, 1, 3), shape=(batch, height * width * channels))
+    pixels = layout.reshape(flat, shape=(batch, height * width, channels))
+    candidates = indexing.gather(detached(pixels), table_for(image, places), axis=1)
+    taps = reductions.argmax(candidates, axes=(1,), keepdims=False)
+    rows = arithmetic.add(taps, table_for(image, np.arange(places.shape[1])[:, None] * len(places)))
+    winners = indexing.gather(table_for(image, places.T.ravel()), rows, axis=0)
+    return layout.move_axis(indexing.take_along(pixels, winners, axis=1), 2, 1)
 
 
 def _adaptive_avg_pool(op: str, spatial: int, x: Any, output_size: Any) -> Tensor:
     axes = resolve(images.adaptive_pool, op, spatial, real(op, x), output_size)
-    grid, image = (1, *axes.plain[2:])[-2:], widened(as_image(x))
-    lengths = [_bins(extent, count)[1] for extent, count in zip(image.shape[2:], grid)]
-    down, across = (np.arange(length.max()) < length[:, None] for length in lengths)
-    bins = layout.reshape(_side_by_side(image, grid), shape=(*axes.plain[:2], *down.shape, *across.shape))
-    if not (down.all() and across.all()):
-        bins = arithmetic.where(table_for(bins, np.logical_and.outer(down, across)), bins, 0)
-    return finished(
-        _divided(reductions.reduce_sum(bins, axes=(3, 5), keepdims=False), *lengths), axes, x.dtype
-    )
+    # With the channels last, as convolutions leave them, every step moves whole pixels.
+    grid, image = (1, *axes.plain[2:])[-2:], layout.move_axis(widened(as_image(x)), 1, 3)
+    lengths = []
+    for axis, (extent, count) in enumerate(zip(image._axes.plain[1:3], grid), 1):
+        positions, own = _bins(extent, count)
+        lengths.append(own)
+        if extent % count:
+            image = resampled(image, axis, positions.T, 1.0 * (np.arange(own.max())[:, None] < own))
+    batch, height, width, channels = image._axes.plain
+    shape = batch, grid[0], height // grid[0], grid[1], width // grid[1], channels
+    sums = reductions.reduce_sum(layout.reshape(image, shape=shape), axes=(2, 4), keepdims=False)
+    return finished(_divided(layout.move_axis(sums, 3, 1), *lengths), axes, x.dtype)

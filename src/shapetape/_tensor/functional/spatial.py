@@ -13,6 +13,7 @@ from shapetape._core.primitive import Primitive
 from shapetape._devices.dtypes import FLOAT32, is_half, is_real
 from shapetape._kernels.specs.windows import Slide, Windows
 from shapetape._primitives import layout
+from shapetape._primitives.resampling import resample
 from shapetape._tensor.conversion import converted, from_data
 from shapetape._tensor.types.base import Tensor
 
@@ -36,6 +37,24 @@ def widened(x: Any) -> Any:
 def table_for(x: Any, table: np.ndarray) -> Any:
     """A host array as an operand beside `x`. It is no tensor, so no gradient is computed for it."""
     return from_data("table", table, x.dtype if is_real(table.dtype) else None, x.device)._data
+
+
+def resampled(x: Any, axis: int, positions: np.ndarray, weights: np.ndarray) -> Any:
+    """Along `axis`, weighted sums of the elements at `positions`. Both tables have a row for each tap."""
+    tables = positions, weights, *_transposed(positions, weights, x._axes.plain[axis])
+    return resample(x, *(table_for(x, table) for table in tables), axis=axis)
+
+
+def _transposed(positions: np.ndarray, weights: np.ndarray, extent: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `extent` positions, the results that read it and their weights, filled up with zeros."""
+    taps, results = np.nonzero(weights)
+    order = np.argsort(positions[taps, results], kind="stable")
+    taps, results = taps[order], results[order]
+    read = positions[taps, results]
+    rows = np.arange(len(read)) - np.searchsorted(read, read)
+    readers, shares = (np.zeros((rows.max(initial=0) + 1, extent), x.dtype) for x in (positions, weights))
+    readers[rows, read], shares[rows, read] = results, weights[taps, results]
+    return readers, shares
 
 
 def finished(result: Any, axes: Axes, dtype: np.dtype) -> Tensor:

@@ -12,7 +12,7 @@ from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Index, Register
 from shapetape._kernels.cpu.ops.window_tile import pixels
 from shapetape._kernels.cpu.target import Target
-from shapetape._kernels.sizes import present
+from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.windows import Slide
@@ -114,7 +114,7 @@ def _inside(b: Builder, along: Slide, window: Register, tap: Index) -> tuple[Reg
     start, nearest = window * along.stride - along.before, b.index(tap)
     if along.before:
         nearest = b.maximum(nearest, (b.maximum(-start, 0) + (along.dilation - 1)) // along.dilation)
-    if present(along.overhang) > 0 or along.overhang > 0:
+    if fixed(along.overhang) is None or along.overhang > 0:
         nearest = b.minimum(nearest, (along.extent - 1 - start) // along.dilation)
     return nearest, start + nearest * along.dilation
 
@@ -134,7 +134,7 @@ def _covering(
     if _overlap(along) > 1:
         valid = b.maximum(valid, 0)
     uncovered = (along.extent - 1 + along.before) // along.stride - along.windows
-    if present(uncovered) >= 0 or uncovered >= 0:
+    if fixed(uncovered) is None or uncovered >= 0:
         valid = b.minimum(valid, along.windows - 1)
     exists = b.constant(True, "bool") if valid is window else valid.equals(window)
     if along.dilation > 1 or along.taps % along.stride:
