@@ -77,6 +77,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/annotations.md"])
+def test_quoted_shares_of_slips_match_the_benchmark(page):
+    results = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    table = re.search(r"### Slips that mypy stops\n(.*?)\n#", results, re.DOTALL)[1]
+    quoted = set(re.findall(r"\d+%", (ROOT / page).read_text(encoding="utf-8")))
+    assert quoted and quoted <= set(re.findall(r"\d+%", table))
+
+
 @pytest.fixture(scope="module")
 def entries():
     """The text under each heading of the reference, by the name that is its anchor."""
