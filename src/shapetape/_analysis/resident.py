@@ -66,7 +66,7 @@ class ResidentMypy:
             stderr=self._log,
             text=True,
             # Interrupting a cell must not reach it. Each system ignores the other's way to say so.
-            start_new_session=True,
+            process_group=0,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.close = weakref.finalize(self, _stop, self._process, self._log)
@@ -87,7 +87,9 @@ def _serve() -> None:
     from shapetape._analysis.engine import analyse, libraries_in, loaded
 
     def answer(request: list[Any]) -> None:
-        print(json.dumps(analyse(*request, start if _CAN_FORK else None)), file=answers, flush=True)
+        sources, shapes_in, skipped = request
+        report = analyse(sources, shapes_in, skipped, start if _CAN_FORK else None)
+        print(json.dumps(report), file=answers, flush=True)
 
     answers, sys.stdout = sys.stdout, sys.stderr
     # In the background, so that the slow part is over by the time that someone waits for it.

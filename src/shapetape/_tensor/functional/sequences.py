@@ -135,12 +135,11 @@ def _constant(
 ) -> Tensor:
     """Made in double precision on the host and rounded once, so that every device gets the same numbers."""
     chosen = default_real() if dtype is None else parse_dtype(dtype)
-    result: Tensor
     if (run := dry.get()) is not None and not run.follows(axes.plain, INT64):
-        result = adopt(run.blank(axes.plain, chosen, parse_device(device)), axes)
-        return result
+        blank: Tensor = adopt(run.blank(axes.plain, chosen, parse_device(device)), axes)
+        return blank
     array = numbers(*axes.plain)
     check_range(operation, array, chosen)
     with np.errstate(over="ignore"):
-        result = adopt(transfer(array.astype(chosen), parse_device(device)), axes)
+        result: Tensor = adopt(transfer(array.astype(chosen), parse_device(device)), axes)
     return result
