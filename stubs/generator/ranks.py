@@ -107,7 +107,7 @@ def tensor_operations() -> list[Operation]:
 
 def _typed_base() -> list[str]:
     """The class between `Ranked` and the rank classes, whose constructors give the subscripted type."""
-    lines = ["@type_check_only", "class _Typed(_Ranked):", "    requires_grad: bool  # Of a Parameter."]
+    lines = ["@type_check_only", "class _Typed(_Ranked):"]
     for name, member in vars(Ranked).items():
         if name == "__new__" or (isinstance(member, classmethod) and not name.startswith("_")):
             operation = Operation(name, member.__func__, None)

@@ -116,6 +116,12 @@ class Polynomial(Symbolic):
         self.terms = dict(terms if len(terms) == 1 else sorted(terms.items(), key=_spelling_order))
 
     @cached_property
+    def atom(self) -> Atom | None:
+        """The atom that this consists of, if it is a single one."""
+        (monomial, coefficient), *others = self.terms.items()
+        return monomial[0] if not others and coefficient == 1 and len(monomial) == 1 else None
+
+    @cached_property
     def atoms(self) -> tuple[Atom, ...]:
         """Every atom, those inside others too."""
         return tuple(_walk(self))
@@ -197,11 +203,7 @@ def terms_of(size: Extent) -> Terms:
 
 def as_atom(size: Extent) -> Atom | None:
     """The atom that `size` consists of, if it is a single one."""
-    if isinstance(size, Polynomial) and len(size.terms) == 1:
-        ((monomial, coefficient),) = size.terms.items()
-        if coefficient == 1 and len(monomial) == 1:
-            return monomial[0]
-    return None
+    return size.atom if isinstance(size, Polynomial) else None
 
 
 def atoms_in(size: Extent) -> Iterator[Atom]:

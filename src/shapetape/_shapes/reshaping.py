@@ -12,6 +12,7 @@ from shapetape._shapes.algebra import (
     atoms_in,
     cancel,
     exact_quotient,
+    symbols_in,
     undivided,
 )
 from shapetape._shapes.axes import Axis, axis_index
@@ -44,7 +45,7 @@ def reshape(shape: Shape, sizes: Sequence[object]) -> Shape:
         if (isinstance(given, int) and given == 0) or _cannot_divide(given, count):
             raise ShapeError(f"reshape: no size fits -1 ({count} elements in groups of {given}): {both}")
         target = replaced(target, holes[0], _inherit_name(shape, target, holes[0], _hole(count, given)))
-    elif counts_differ(count, math.prod(target)):
+    elif not _is_naming(count, target) and counts_differ(count, math.prod(target)):
         raise ShapeError(f"reshape: element counts differ ({count} vs {math.prod(target)}): {both}")
     if not (isinstance(count, int) and count == 0) and (moved := _moved_axis(shape, target)):
         raise ShapeError(f"reshape: axis {moved} would be reordered: {both}; use permute first")
@@ -84,6 +85,12 @@ def counts_differ(a: Extent, b: Extent) -> bool:
     if not (isinstance(a, Polynomial) and isinstance(b, Polynomial)):
         return True
     return (is_name(a) and is_name(b)) or not set(atoms_in(a)).isdisjoint(atoms_in(b))
+
+
+def _is_naming(count: Extent, target: Shape) -> bool:
+    """Whether a tensor of literal sizes is given named ones, which then have the lengths that fit."""
+    names = symbols_in(*target) if isinstance(count, int) else []
+    return bool(names) and not any(name.generic or name.loose for name in names)
 
 
 def _hole(count: Extent, given: Extent) -> Extent:

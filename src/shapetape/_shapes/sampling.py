@@ -57,6 +57,10 @@ def never_equal(a: Extent, b: Extent) -> bool:
 
     That is so if one of them stays the larger, over small and huge values in every combination.
     """
+    for one, other in ((a, b), (b, a)):  # The commonest question, which needs no samples.
+        is_size = isinstance(other, Polynomial) or other > 0
+        if is_size and isinstance(symbol := as_atom(one), Symbol) and symbol not in atoms_in(other):
+            return False
     gap = a - b
     if isinstance(gap, int):
         return gap != 0

@@ -237,6 +237,8 @@ def _attributes_set(method: FuncDef) -> Iterator[str]:
 def _sets_unknown_name(call: CallExpr) -> bool:
     callee, first = call.callee, call.args[0] if call.args else None
     if isinstance(callee, MemberExpr):
+        if callee.name == "update":
+            return getattr(callee.expr, "name", None) == "__dict__"
         return callee.name == "register_buffer" and not isinstance(first, StrExpr)
     return isinstance(callee, NameExpr) and callee.name == "setattr"
 

@@ -114,8 +114,9 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
     if source is None:
         return
     ignored = [line for line, codes in tree.ignored_lines.items() if not codes or SHAPE.code in codes]
+    findings = Findings(source, _flagged(checker), ignored, checker.options.export_types)
     outcome = roots.check(
-        Findings(source, _flagged(checker), ignored, checker.options.export_types),
+        findings,
         Library(module),
         read,
         _vague(checker),
@@ -126,6 +127,8 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
         place = Context(*error.span[:2])
         place.end_line, place.end_column = error.span[2:]
         checker.fail(error.message, place, code=SHAPE)
+    if findings.fault:
+        raise findings.fault
 
 
 def _text(errors: Errors, tree: MypyFile) -> str | None:

@@ -27,7 +27,7 @@ from shapetape.mypy_plugin._site import SHAPE, Site
 from shapetape.mypy_plugin._sizes import Lookup
 from shapetape.mypy_plugin._statements import assignments_in, current_statements
 from shapetape.mypy_plugin._tensors import RANKS, Described, class_name, describe, ignores_tape
-from shapetape.mypy_plugin._widening import holds_parts, members_of
+from shapetape.mypy_plugin._widening import holds_parts, item_of, members_of
 
 
 class Editor:
@@ -119,6 +119,10 @@ def _compare_one(site: Site, subject: tuple[str, str], declared: Type, given: Ty
             raise Undecided
         for position, pair in enumerate(zip(declared.items, given.items)):
             _compare(site, (op, f"{name}[{position}]"), *pair)
+    elif isinstance(declared, TupleType) and class_name(given) == "builtins.tuple":
+        # Of a tensor of unknown rank, `chunk` gives any number of parts.
+        for position, item in enumerate(declared.items):
+            _compare(site, (op, f"{name}[{position}]"), item, item_of(site, given))
     elif not (isinstance(declared, Instance) and isinstance(given, Instance)):
         raise Undecided
     elif (

@@ -27,7 +27,7 @@ from mypy.plugin import (
 )
 from mypy.semanal import SemanticAnalyzer
 from mypy.typeanal import TypeAnalyser
-from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
+from mypy.types import CallableType, FunctionLike, Instance, TupleType, Type, TypeVarType, get_proper_type
 
 from shapetape._shapes import table
 from shapetape._shapes.sizes import assuming
@@ -37,7 +37,7 @@ from shapetape.mypy_plugin._equalities import known_equalities
 from shapetape.mypy_plugin._messages import Editor
 from shapetape.mypy_plugin._operations import apply_row
 from shapetape.mypy_plugin._signatures import specialize
-from shapetape.mypy_plugin._site import SHAPE, Site
+from shapetape.mypy_plugin._site import SHAPE, Site, or_none
 from shapetape.mypy_plugin._sizes import ARITHMETIC_MODULE, DIM, is_size_variable, note_varying
 from shapetape.mypy_plugin._tensors import (
     MODULE,
@@ -82,6 +82,7 @@ class ShapePlugin(Plugin):
         """mypy sees a change only in the plugin's first file, while results depend on every rule."""
         return _fingerprint() if ctx.id == RANKS else None
 
+    @or_none
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         if self._passing:
             self._passing = False
@@ -95,12 +96,14 @@ class ShapePlugin(Plugin):
             return self._analyze if any(map(is_size_variable, node.alias_tvars)) else None
         return self._analyze if isinstance(node, TypeInfo) and _has_sizes(node) else None
 
+    @or_none
     def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
         info = self._find(fullname)
         if isinstance(info, TypeInfo) and info.has_base(DIM):
             return note_varying
         return _prepare_class if isinstance(info, TypeInfo) and any(map(info.has_base, _JOINABLE)) else None
 
+    @or_none
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[FunctionSigContext], FunctionLike] | None:
@@ -113,6 +116,7 @@ class ShapePlugin(Plugin):
             return partial(self._specialize, fullname.rpartition(".")[2], node)
         return None
 
+    @or_none
     def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
         owner, _, name = fullname.rpartition(".")
         if _collections.adds_items(owner, name):
@@ -138,6 +142,7 @@ class ShapePlugin(Plugin):
             return partial(self._specialize, info.name if name == "__call__" else name, node)
         return None
 
+    @or_none
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if fullname == _PARAMETER:
             return self._hook(_calls.parameter_result, everywhere=True)
@@ -152,6 +157,7 @@ class ShapePlugin(Plugin):
             return self._hook(lambda site, call: _calls.function_result(site, call, node))
         return self._hook(_calls.super_result) if "." not in fullname or _involves_sizes(node) else None
 
+    @or_none
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
         # For a receiver whose type is a type variable, mypy has only "name of Class".
         owner, _, name = fullname.rpartition(".") if "." in fullname else ("", "", fullname.partition(" ")[0])
@@ -162,6 +168,7 @@ class ShapePlugin(Plugin):
             return None
         return self._hook(partial(_method, name))
 
+    @or_none
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         owner, _, name = fullname.rpartition(".")
         info = self._find(owner)
@@ -221,7 +228,7 @@ class ShapePlugin(Plugin):
         if context.type.name == "__builtins__.str" and isinstance(context.api, TypeAnalyser):
             assert isinstance(context.api.api, SemanticAnalyzer)
             self._editor.attend(context.api.api.errors)
-            _following.add_hidden_function(context.api.api)
+            or_none(_following.add_hidden_function)(context.api.api)
         return self._as_written(context)
 
     def _analyze(self, context: AnalyzeTypeContext) -> Type:
@@ -231,7 +238,7 @@ class ShapePlugin(Plugin):
         if ranked and 0 < len(context.type.args) < int(ranked[1]):
             problem = f"takes {ranked[1]} sizes, then a tape; got {len(context.type.args)}"
             context.api.fail(f"{context.type.name} {problem}", context.context, code=SHAPE)
-        return normalized(typ, self._lookup)
+        return or_none(normalized)(typ, self._lookup) or typ
 
     def _analyze_parameter(self, context: AnalyzeTypeContext) -> Type:
         """A parameter is typed as its tensor, so in users' annotations `Parameter` is any tensor."""
@@ -254,22 +261,31 @@ class ShapePlugin(Plugin):
         self, op: str | None, node: SymbolNode | None, context: FunctionSigContext | MethodSigContext
     ) -> FunctionLike:
         site, signature = self._site(context), context.default_signature
-        if site is None or not mentions_sizes(signature):
+        if site is None:
             return signature
-        if isinstance(context, MethodSigContext) and _widening.is_rebuilt(site, context.type):
-            return _attributes.of_rebuilt_model(site, op or "call", signature)
-        callee = site.node.callee if isinstance(site.node, CallExpr) else None
-        if isinstance(callee, RefExpr):
-            node, op = node or callee.node, op or getattr(callee, "name", None)
-        if isinstance(node, TypeInfo):
-            node = _calls.member_of(node, "__init__")
-        name, is_overload = op or "call", isinstance(node, OverloadedFuncDef)
-        return _guarded(site, lambda: specialize(site, name, signature, context.args, is_overload), signature)
+        return _guarded(site, partial(_specialized, site, op, node, context), signature)
 
 
 def _guarded(site: Site, answer: Callable[[], _Answer], default: _Answer) -> _Answer:
     with assuming(cache(partial(known_equalities, site))):
         return site.guarded(answer, default)
+
+
+def _specialized(
+    site: Site, op: str | None, node: SymbolNode | None, context: FunctionSigContext | MethodSigContext
+) -> CallableType:
+    signature = context.default_signature
+    if not mentions_sizes(signature):
+        return signature
+    if isinstance(context, MethodSigContext) and _widening.is_rebuilt(site, context.type):
+        return _attributes.of_rebuilt_model(site, op or "call", signature)
+    callee = site.node.callee if isinstance(site.node, CallExpr) else None
+    if isinstance(callee, RefExpr):
+        node, op = node or callee.node, op or getattr(callee, "name", None)
+    if isinstance(node, TypeInfo):
+        node = _calls.member_of(node, "__init__")
+    name, is_overload = op or "call", isinstance(node, OverloadedFuncDef)
+    return specialize(site, name, signature, context.args, is_overload)
 
 
 def _as_method_of(name: str, info: TypeInfo, context: MethodSigContext) -> FunctionLike:
@@ -296,6 +312,7 @@ def _is_claimed(info: TypeInfo, name: str) -> bool:
     return node is not None and (node.fullname.startswith(_OURS) or _has_sizes(info) or _involves_sizes(node))
 
 
+@or_none
 def _prepare_class(context: ClassDefContext) -> None:
     _let_sizes_join(context)
     if context.cls.info.has_base(MODULE) and not context.cls.fullname.startswith(_OURS):

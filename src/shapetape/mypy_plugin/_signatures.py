@@ -214,10 +214,15 @@ class _Matcher:
 
 def _holds_any_of(formal: Instance, actual: Type) -> bool:
     """Whether a `list[Tensor]` or a `dict[str, Module]` got one of a narrower type, which mypy inferred."""
+
+    def fits(given: Type, declared: Type) -> bool:
+        declared = get_proper_type(declared)
+        return is_subtype(given, declared) or (
+            isinstance(declared, Instance) and _holds_any_of(declared, given)
+        )
+
     return is_loose_collection(formal) and all(
-        isinstance(given, Instance)
-        and given.type is formal.type
-        and all(map(is_subtype, given.args, formal.args))
+        isinstance(given, Instance) and given.type is formal.type and all(map(fits, given.args, formal.args))
         for given in map(get_proper_type, members_of(actual))
     )
 

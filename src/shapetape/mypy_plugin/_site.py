@@ -1,8 +1,9 @@
 """The place in a user's program that a hook was called for."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
@@ -12,11 +13,27 @@ from mypy.types import CallableType, Instance, Type
 from shapetape.mypy_plugin._sizes import Lookup, anything
 
 _Answer = TypeVar("_Answer")
+_Given = ParamSpec("_Given")
+
+_FAULT = "shapetape's plugin failed here, please report it"
 
 SHAPE = ErrorCode("shape", "Check the shapes, tapes and kinds of tensors", "shapetape")
 UNKNOWN_SIZE = ErrorCode(
     "unknown-size", "Report where a tensor's size becomes unknown", "shapetape", default_enabled=False
 )
+
+
+def or_none(function: Callable[_Given, _Answer]) -> Callable[_Given, _Answer | None]:
+    """For what runs before there is a site. After a fault in the plugin, mypy goes on with what it has."""
+
+    def guarded(*arguments: _Given.args, **keywords: _Given.kwargs) -> _Answer | None:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            warnings.warn(f"{_FAULT}: {error!r}", stacklevel=1)
+            return None
+
+    return guarded
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,7 @@ class Site:
         try:
             return answer()
         except Exception as error:
-            self.checker.note(f"shapetape's plugin failed here, please report it: {error!r}", self.node)
+            self.checker.note(f"{_FAULT}: {error!r}", self.node)
             return default
 
     def instance(self, fullname: str) -> Instance:

@@ -76,9 +76,13 @@ def mentions_tensor(typ: Type) -> bool:
 
 
 def is_loose_collection(typ: Instance) -> bool:
-    """Whether this is a list or a dict of any tensors, or of any layers."""
-    is_collection = typ.type.fullname in ("builtins.list", "builtins.dict") and bool(typ.args)
-    return is_collection and class_name(typ.args[-1]) in (TENSOR, MODULE)
+    """Whether this is a list or a dict of any tensors or any layers, or of such collections."""
+    if typ.type.fullname not in ("builtins.list", "builtins.dict") or not typ.args:
+        return False
+    item = get_proper_type(typ.args[-1])
+    if isinstance(item, TupleType | UnionType):
+        return any(class_name(part) in (TENSOR, MODULE) for part in parts(item))
+    return class_name(item) in (TENSOR, MODULE) or (isinstance(item, Instance) and is_loose_collection(item))
 
 
 def mentions_sizes(typ: Type) -> bool:

@@ -48,6 +48,7 @@ class Tensor(
     if TYPE_CHECKING:
         # The stubs of ranks 0 to 4 say otherwise, which lets an overload take every tensor but those.
         _has_overloads: Literal[False]
+        requires_grad: bool  # Of a Parameter, which is what `parameters()` gives.
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         raise TypeError("Tensor has no rank: use st.tensor(data), or a class such as Tensor2D")

@@ -15,11 +15,13 @@ from shapetape.mypy_plugin._interpreter import (
     statements,
 )
 from shapetape.mypy_plugin._interpreter.control import each, gather
-from shapetape.mypy_plugin._interpreter.machine import Frame, Machine
+from shapetape.mypy_plugin._interpreter.joins import summary
+from shapetape.mypy_plugin._interpreter.machine import Frame, Machine, Mark
 from shapetape.mypy_plugin._interpreter.models import containers, tensors
 from shapetape.mypy_plugin._interpreter.sizes import size_of
 from shapetape.mypy_plugin._interpreter.source import is_generator
 from shapetape.mypy_plugin._interpreter.values import (
+    ITEMS,
     MISSING,
     Applied,
     Arguments,
@@ -30,6 +32,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     External,
     Function,
     List,
+    Many,
     Native,
     Object,
     Scope,
@@ -37,10 +40,14 @@ from shapetape.mypy_plugin._interpreter.values import (
     TypeVariable,
     Unknown,
     Value,
+    is_tuple,
+    number_kind,
 )
 
 _DEEPEST = 48
 _MOST_RECURSIONS = 8
+# The methods of loggers and progress bars, which only read what they are given.
+_REPORTING = frozenset({"debug", "info", "warning", "log", "write", "format", "set_postfix", "add_scalars"})
 
 
 def define(m: Machine, node: ast.FunctionDef | ast.Lambda) -> Function:
@@ -117,7 +124,11 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Arguments) ->
         and (result := tensors.method_of_unknown(m, receiver, name, arguments)) is not MISSING
     ):
         return result
-    objects.escape(m, receiver)
+    if name in _REPORTING:
+        return m.unknown()
+    # It may be one of the program's objects, under any method of that name.
+    methods = () if receiver.plain else (f for f in m.defined if f.owner and f.name == name)
+    objects.escape(m, (receiver, *methods))
     return unknown_call(m, arguments)
 
 
@@ -161,9 +172,24 @@ def _call_function(m: Machine, function: Function, arguments: Arguments) -> Valu
         # A generator is run to its end at once, and stands for the list of what it yields.
         frame.yielded = m.new_list(()) if m.entered[node] else None
         result = gather(m, frame.returns, partial(statements.execute, m, node.body))
+        if frame.first_yield:
+            _forget_later_changes(m, frame, frame.first_yield)
         return frame.yielded or result
     finally:
         m.frames.pop()
+
+
+def _forget_later_changes(m: Machine, frame: Frame, first: Mark) -> None:
+    """What a generator changes outside itself, its caller sees at one pass and not at another."""
+    own = (frame.scope.slots, frame.yielded and frame.yielded.slots, m.facts, m.modules, m.clobbered)
+    # After a join, the log no longer shows what came before that `yield`, so all since the call counts.
+    for slots, key, _, _ in m.log[frame.returns.mark.changes :]:
+        if slots.born > first.serial or any(slots is other for other in own) or key not in slots:
+            continue
+        if isinstance(key, str) and slots.born <= frame.returns.mark.serial:
+            m.write(slots, key, m.unknown(number_kind(slots[key])))
+        elif key == ITEMS and is_tuple(slots[key]):
+            m.write(slots, key, Many(summary(m, slots[key])))
 
 
 def _is_too_deep(m: Machine, function: Function) -> bool:

@@ -15,8 +15,10 @@ from shapetape.mypy_plugin._interpreter.values import (
     Class,
     External,
     Field,
+    Function,
     Object,
     Scope,
+    Super,
     TypeVariable,
     Value,
 )
@@ -68,6 +70,9 @@ def define(m: Machine, node: ast.ClassDef) -> Value:
                 m.write(made.slots, name, member)
     if any(isinstance(base, External) and base.name in _RECORDS for base in made.order):
         make_record(m, made)
+    if isinstance(hook := objects.own_member(Super(made.order[1:], made), "__init_subclass__"), Function):
+        keywords = {k.arg: expressions.evaluate(m, k.value) for k in node.keywords if k.arg}
+        calls.call(m, hook, Arguments((made,), keywords))
     return calls.decorated(m, node, made)
 
 

@@ -1,6 +1,8 @@
 """Branches and loops whose conditions are not known: each way is followed, and the states are joined."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -56,6 +58,32 @@ def fork(m: Machine, ways: Sequence[Callable[[], Value]], guarded: bool = True) 
         # After `if small: return x`, the rest of the function is guarded too.
         frame.guards -= guarded and left == _exits_taken(m)
     return merge(m, mark, paths)
+
+
+def finishing(m: Machine, action: Callable[[], object], last: Callable[[], object] | None) -> None:
+    """Follow `action` and then `last`, as `finally` does: also on the paths that leave early."""
+    if last is None:
+        action()
+        return
+    frame, start = m.frame, m.mark()
+    counts = [(exits, len(exits.paths)) for exits in (frame.returns, *itertools.chain(*frame.loops))]
+    try:
+        action()
+        ends = [m.path(start)]
+    except Dead:
+        ends = []
+    for exits, count in counts:
+        paths, exits.paths[count:] = exits.paths[count:], []
+        for path in paths:
+            m.undo(start)
+            for slots, key, _, new in path.changes[start.changes - exits.mark.changes :]:
+                m.write(slots, key, new)
+            with suppress(Dead):
+                last()
+                leave(m, exits, path.value)
+    m.undo(start)
+    merge(m, start, ends)
+    last()
 
 
 def each(m: Machine, value: Either, action: Callable[[Value], Value]) -> Value:

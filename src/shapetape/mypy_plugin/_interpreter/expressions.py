@@ -1,6 +1,7 @@
 """Expressions."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     Dict,
     Either,
     External,
+    List,
     Scope,
     Tensor,
     Unknown,
@@ -86,6 +88,11 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
 def _call(m: Machine, node: ast.Call) -> Value:
     target = node.func
     callee = evaluate(m, target.value if isinstance(target, ast.Attribute) else target)
+    lazy = node.args[0] if len(node.args) == 1 and getattr(target, "attr", "") == "extend" else None
+    if isinstance(callee, List) and isinstance(lazy, ast.GeneratorExp):  # Each item may use the last.
+        add = partial(calls.call_method, m, callee, "append")
+        loops.comprehension(m, lazy.generators, lambda: add(Arguments((evaluate(m, lazy.elt),))))
+        return None
     arguments = _arguments(m, node)
     m.frame.node = node
     if isinstance(target, ast.Attribute):
@@ -239,7 +246,21 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
 
 
 def _slice(m: Machine, node: ast.Slice) -> Value:
-    return slice(*(evaluate(m, part) if part else None for part in (node.lower, node.upper, node.step)))
+    start, stop, step = (evaluate(m, part) if part else None for part in (node.lower, node.upper, node.step))
+    if isinstance(start, Tensor) and node.lower and node.upper:
+        # A tensor's value is not followed, but `[i : i + n]` has its length all the same.
+        first, last = (Counter(map(ast.dump, _terms(bound))) for bound in (node.lower, node.upper))
+        if first < last:
+            terms = {ast.dump(term): term for term in _terms(node.upper)}
+            start = stop = m.unknown("integer")
+            for term in (last - first).elements():
+                stop = operators.binary(m, ast.Add, stop, evaluate(m, terms[term]))
+    return slice(start, stop, step)
+
+
+def _terms(node: ast.expr) -> list[ast.expr]:
+    is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)
+    return [*_terms(node.left), *_terms(node.right)] if isinstance(node, ast.BinOp) and is_sum else [node]
 
 
 def _walrus(m: Machine, node: ast.NamedExpr) -> Value:
@@ -251,6 +272,7 @@ def _walrus(m: Machine, node: ast.NamedExpr) -> Value:
 def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     value = evaluate(m, node.value) if node.value else None
     if m.frame.yielded:
+        m.frame.first_yield = m.frame.first_yield or m.mark()
         sequences.extend(m, m.frame.yielded, (value,) if isinstance(node, ast.Yield) else value)
     return m.unknown()
 

@@ -39,6 +39,7 @@ class Findings:
         self.ignored = ignored  # Those with a `type: ignore` that covers shapes.
         self.for_editor = for_editor  # Whether the shapes of plain names and attributes are wanted too.
         self.errors: list[Finding] = []
+        self.fault: Exception | None = None  # The first one in the interpreter itself.
         self.shapes: dict[Span, list[Shape | None]] = defaultdict(list)
         self.layers: dict[Span, bool] = {}  # For a layer's constructor, whether its sizes were always known.
         self.lost: dict[Span, ast.expr] = {}  # The operations that took a known shape and gave nothing known.

@@ -10,6 +10,7 @@ from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.sizes import new_size, new_star
 from shapetape.mypy_plugin._interpreter.values import (
     CONSTANTS,
+    EPOCH,
     ITEMS,
     MISSING,
     REST,
@@ -121,6 +122,8 @@ class Joiner:
             return NotImplemented
         if isinstance(a, Tensor):
             return self._tensors(a, b)
+        if isinstance(a, Object) and a.order is b.order and External("typing.NamedTuple") in a.order:
+            return self._records(a, b)
         if (
             isinstance(a, Object)
             and a.site is b.site
@@ -133,6 +136,16 @@ class Joiner:
             return a
         return self._containers(a, b) if is_tuple(a) or isinstance(a, List | Dict) else NotImplemented
 
+    def _records(self, a: Object, b: Object) -> Value:
+        """Two named tuples of one class. Nothing can change them, so one may stand for both."""
+        names = [name for name in a.slots if isinstance(name, str) and name in b.slots]
+        fields = self._containers(*(tuple(side.slots[name] for name in names) for side in (a, b)))
+        if not is_tuple(fields) or EPOCH in a.slots or EPOCH in b.slots:
+            return self.anything(a)
+        both = Object(self.m.next_serial(), a.order, a.site)
+        both.slots.update([*zip(names, fields), (ITEMS, fields)])
+        return both
+
     def _containers(self, a: Value, b: Value) -> Value:
         if self._depth > _DEEPEST:
             return self.anything(a)
@@ -140,10 +153,16 @@ class Joiner:
         try:
             if is_tuple(a):
                 return tuple(map(self.join, a, b)) if len(a) == len(b) else NotImplemented
+            both: List | Dict
             if isinstance(a, List):
-                return self.m.new_list(self.contents(a.slots[ITEMS], b.slots[ITEMS]))
-            rest = self.join(a.slots.get(REST, MISSING), b.slots.get(REST, MISSING))
-            return self.m.new_dict(self.entries(a.slots[ITEMS], b.slots[ITEMS]), rest)
+                both = self.m.new_list(self.contents(a.slots[ITEMS], b.slots[ITEMS]))
+            else:
+                rest = self.join(a.slots.get(REST, MISSING), b.slots.get(REST, MISSING))
+                both = self.m.new_dict(self.entries(a.slots[ITEMS], b.slots[ITEMS]), rest)
+            # Older joins are mostly temporaries, so only their own sources are kept.
+            originals = (source for source in (*a.sources, *b.sources) if not source.sources)
+            both.sources = tuple(dict.fromkeys((a, b, *originals)))
+            return both
         finally:
             self._depth -= 1
 

@@ -21,13 +21,20 @@ def for_each(m: Machine, iterable: Value, body: Callable[[Value], object]) -> No
     """Follow `body` for each item."""
     items = sequences.items_of(m, iterable)
     if isinstance(items, Many):
-        if items.item is not MISSING:
-            repeat(m, lambda: body(sequences.fresh(m, items.item)))
+        if (one := items.item) is not MISSING:
+            repeat(m, lambda: body(sequences.fresh(m, one)))
         return
     start = m.steps
-    for position, item in enumerate(items):
-        mark = m.mark()
+    for position in range(len(items)):
+        mark, item = m.mark(), items[position]
         body(item)
+        if isinstance(iterable, List) and (now := iterable.slots[ITEMS]) is not items:
+            # The body has edited the list, as a search does with its queue.
+            if is_tuple(now) and len(now) == len(items):
+                items = now
+            else:
+                repeat(m, lambda: body(sequences.fresh(m, sequences.any_item(m, iterable))))
+                return
         spent, rest = m.steps - start, items[position + 1 :]
         if (
             spent > _CHEAP

@@ -74,6 +74,7 @@ class Frame:
         self.loops: list[tuple[Exits, Exits]] = []  # For `break` and for `continue`.
         self.guards = 0  # The conditions of unknown value that this point depends on.
         self.yielded: List | None = None
+        self.first_yield: Mark | None = None
         self.types: dict[Value, Value] = {}  # What the arguments gave to the type variables.
 
 

@@ -1,7 +1,8 @@
 """Attributes, and what becomes of an object that unknown code gets hold of."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from shapetape.mypy_plugin._interpreter import calls, expressions, imports, models
 from shapetape.mypy_plugin._interpreter.control import each
@@ -31,6 +32,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     Scope,
     Super,
     Tensor,
+    TypeVariable,
     Unknown,
     Value,
     is_tuple,
@@ -61,8 +63,10 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
         return imports.module(m, f"{owner.source.name}.{name}")
     if isinstance(owner, Applied):
         return Native(lambda arguments: tensors.typed(m, owner, name, arguments))
-    if isinstance(owner, Descriptor):  # `@size.setter` leaves the getter, which may now give anything.
-        return Native(lambda arguments: Descriptor("property", m.unknown()))
+    if isinstance(owner, Descriptor):
+        return Native(lambda given: owner._replace(setter=given.positional[0]) if name == "setter" else owner)
+    if isinstance(owner, Class | Function) and name == "__name__":
+        return owner.name
     if isinstance(owner, Class | Super):
         value = _inherited(m, owner.order, owner.receiver if isinstance(owner, Super) else owner, name)
         return m.unknown() if value is MISSING else expressions.present(value)
@@ -81,13 +85,43 @@ def find(m: Machine, owner: Object, name: str) -> Value:
     if own is not MISSING and not (isinstance(own, Either) and any(o is MISSING for o in own.options)):
         return own
     if name in ("__class__", "__dict__"):
-        escape(m, owner if name == "__dict__" else None)
-        return owner.order[0] if name == "__class__" else m.unknown()
+        return owner.order[0] if name == "__class__" else view(m, owner)
     shared = _inherited(m, owner.order, owner, name)
+    if own is MISSING and getattr(own_member(owner, name), "kind", "") == "cached_property":
+        m.write(owner.slots, name, shared)
     return shared if own is MISSING else join(m, [expressions.present(own), shared])
 
 
-def own_member(owner: Object | Class, name: str) -> Value:
+def view(m: Machine, owner: Object | Scope) -> Dict:
+    """`vars(owner)`. A library's class and Python itself keep more there than is known."""
+    names = [name for name in owner.slots if isinstance(name, str)]
+    order = getattr(owner, "order", [External("?")])
+    is_whole = EPOCH not in owner.slots and all(
+        isinstance(base, Class) or base.name == "argparse.Namespace" for base in order
+    )
+    entries = {
+        name: find(m, owner, name) if isinstance(owner, Object) else owner.slots[name] for name in names
+    }
+    result = m.new_dict(entries, MISSING if is_whole else _anything(m).item)
+    result.sources = (owner,)
+    return result
+
+
+@contextmanager
+def editing(m: Machine, target: List | Dict) -> Iterator[None]:
+    """Carry an edit of a list or dict over to its sources."""
+    old, rest = target.slots[ITEMS], target.slots.get(REST)
+    yield
+    for source in target.sources:
+        if isinstance(source, List | Dict) or target.slots.get(REST) is not rest or len(target.sources) > 1:
+            _escape_source(m, source)
+            continue
+        for name, value in target.slots[ITEMS].items():
+            if value is not old.get(name, MISSING):
+                set_attribute(m, source, name, value)
+
+
+def own_member(owner: Object | Class | Super, name: str) -> Value:
     """What the program's own classes have under a name, as it stands in the class."""
     return next((b.slots[name] for b in owner.order if isinstance(b, Class) and name in b.slots), MISSING)
 
@@ -114,8 +148,9 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
     elif isinstance(owner, Object | Class | Scope):
         if isinstance(owner, Object):
             layers.before_change(m, owner, name, value)
-            if isinstance(own_member(owner, name), Descriptor):
-                escape(m, owner)
+            if setter := getattr(own_member(owner, name), "setter", None):
+                calls.apply(m, setter, owner, value)
+                return
         note_replaced(m, owner.slots.get(name))
         is_one_of_many = owner.slots.born in m.forgotten
         m.write(
@@ -154,15 +189,32 @@ def escape(m: Machine, value: Value, depth: int = 8, seen: set[int] | None = Non
         m.write(value.slots, EPOCH, m.next_serial())
         if ITEMS in value.slots:
             m.write(value.slots, ITEMS, _anything(m))
-    elif isinstance(value, List):
-        held = [value.slots[ITEMS]]
-        m.write(value.slots, ITEMS, _anything(m))
-    elif isinstance(value, Dict):
-        held = list(value.slots[ITEMS].values())
-        m.write(value.slots, ITEMS, {})
-        m.write(value.slots, REST, _anything(m).item)
+    elif isinstance(value, List | Dict):
+        held = [value.slots[ITEMS]] if isinstance(value, List) else list(value.slots[ITEMS].values())
+        _forget_items(m, value)
     for inner in held:
         escape(m, inner, depth - 1, seen)
+    for source in getattr(value, "sources", ()):
+        _escape_source(m, source, depth, seen)
+
+
+def _escape_source(m: Machine, source: Value, depth: int = 1, seen: set[int] | None = None) -> None:
+    if isinstance(source, List | Dict):  # What it holds, and its own sources, its join has too.
+        _forget_items(m, source)
+    elif not isinstance(source, Scope):
+        escape(m, source, depth, seen)
+    elif source.parent is None:  # A function's variables cannot be set through `locals()`.
+        for name, old in list(source.slots.items()):
+            if not isinstance(old, Function | Class | External | Scope | TypeVariable | type | str):
+                m.write(source.slots, name, m.unknown(label=name))
+
+
+def _forget_items(m: Machine, container: List | Dict) -> None:
+    if isinstance(container, Dict):
+        m.write(container.slots, ITEMS, {})
+        m.write(container.slots, REST, _anything(m).item)
+    else:
+        m.write(container.slots, ITEMS, _anything(m))
 
 
 def _anything(m: Machine) -> Many:

@@ -11,7 +11,7 @@ from shapetape.mypy_plugin._interpreter import calls, conditions, objects, seque
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.joins import join
 from shapetape.mypy_plugin._interpreter.machine import Machine
-from shapetape.mypy_plugin._interpreter.models import tensors
+from shapetape.mypy_plugin._interpreter.models import containers, tensors
 from shapetape.mypy_plugin._interpreter.sizes import as_tensor, size_of, value_of
 from shapetape.mypy_plugin._interpreter.values import (
     ITEMS,
@@ -67,6 +67,10 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
         return merged
     if op is ast.BitOr and not (number_kind(a) or isinstance(a, Unknown)):
         return Applied("typing.Union", (a, b))
+    if isinstance(a, str) and op is ast.Mod:
+        return (
+            _computed(m, name, a, b) if is_constant(b) and containers.is_narrow(a) else m.unknown(plain=True)
+        )
     if _is_sequence(a) or _is_sequence(b):
         return _on_sequences(m, op, a, b)
     if isinstance(a, str) and isinstance(b, str) and op is ast.Add:
@@ -77,7 +81,11 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
 def in_place(m: Machine, op: type, old: Value, other: Value) -> Value:
     """`old += other` and its kin."""
     if isinstance(old, List) and op is ast.Add:
-        sequences.extend(m, old, other)
+        with objects.editing(m, old):
+            sequences.extend(m, old, other)
+        return old
+    if isinstance(old, Dict) and op is ast.BitOr:
+        calls.call_method(m, old, "update", Arguments((other,)))
         return old
     return binary(m, op, old, other)
 

@@ -15,7 +15,7 @@ from shapetape.mypy_plugin._interpreter import annotations, calls, classes, impo
 from shapetape.mypy_plugin._interpreter.findings import Finding, Findings, Span
 from shapetape.mypy_plugin._interpreter.library import Library
 from shapetape.mypy_plugin._interpreter.machine import Dead, Exhausted, Frame, Machine
-from shapetape.mypy_plugin._interpreter.models import layers
+from shapetape.mypy_plugin._interpreter.models import layers, modules
 from shapetape.mypy_plugin._interpreter.sizes import new_size, new_star, new_tensor, value_of
 from shapetape.mypy_plugin._interpreter.source import Source, changes_in
 from shapetape.mypy_plugin._interpreter.values import (
@@ -99,7 +99,8 @@ def _as_script(m: Machine, scope: Scope) -> None:
         is_main = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
         try:
             statements.execute(m, [node])
-        except (Dead, Exhausted, RecursionError):
+        except Exception as error:
+            _note_fault(m, error)
             m.undo(mark)
             m.limit = m.steps + _ROOT_STEPS
             if not is_main:  # What it would have changed is not known.
@@ -138,11 +139,17 @@ def _attempt(m: Machine, action: Callable[[], object]) -> None:
     m.limit = m.steps + _ROOT_STEPS
     try:
         action()
-    except (Dead, Exhausted, RecursionError):
-        pass
+    except Exception as error:
+        _note_fault(m, error)
     finally:
         m.undo(mark)
         m.limit = limit + _ROOT_STEPS
+
+
+def _note_fault(m: Machine, error: Exception) -> None:
+    """A fault in the interpreter ends one run, as its limit does, and leaves the others their findings."""
+    if not isinstance(error, Dead | Exhausted | RecursionError):
+        m.findings.fault = m.findings.fault or error
 
 
 class _Inputs:
@@ -223,7 +230,7 @@ class _Inputs:
         """An instance that a parameter gets. One that is more than its fields may be of any subclass."""
         maker = classes.constructor(cls)
         is_namespace = maker is MISSING and self.use_defaults
-        if not (isinstance(maker, Class) or is_namespace) or layers.is_module(self.m, cls):
+        if not (isinstance(maker, Class) or is_namespace) or modules.is_module(self.m, cls):
             return self.m.unknown(label=label)
         self.has_defaults |= is_namespace
         with self.m.silence():
@@ -296,7 +303,9 @@ def _class(cls: Class, methods: Sequence[Function], inputs: _Inputs) -> None:
     if not isinstance(instance, Object):
         return
     _unsettle_attributes(m, instance, source.changed_attributes | _set_by_subclasses(m, cls))
-    layers.set_training(m, instance, m.unknown("boolean", "training"))
+    for name in _overridden(m, cls):  # The base's own may be a mere default, that no model is left with.
+        m.write(instance.slots, name, m.unknown(label=name))
+    modules.set_training(m, instance, m.unknown("boolean", "training"))
     # A plain name is one size throughout a model, and a generic size only if the class is generic in it.
     shared = {
         name: size for name, size in inputs.names.items() if isinstance(name, type) or name in cls.variables
@@ -313,6 +322,13 @@ def _class(cls: Class, methods: Sequence[Function], inputs: _Inputs) -> None:
 
 def _set_by_subclasses(m: Machine, cls: Class) -> frozenset[str]:
     """The attributes that a subclass sets. The base may hold mere placeholders for them."""
-    owners = {function.owner for function in m.defined if function.owner and cls in function.owner.order[1:]}
-    targets = (target for owner in owners for _, target in changes_in(owner.node))
+    targets = (target for owner in _subclasses(m, cls) for _, target in changes_in(owner.node))
     return frozenset(target.attr for target in targets if isinstance(target, ast.Attribute))
+
+
+def _overridden(m: Machine, cls: Class) -> list[str]:
+    return [name for owner in _subclasses(m, cls) for name in owner.slots if name in cls.slots]
+
+
+def _subclasses(m: Machine, cls: Class) -> set[Class]:
+    return {function.owner for function in m.defined if function.owner and cls in function.owner.order[1:]}

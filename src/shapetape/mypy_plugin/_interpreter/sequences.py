@@ -12,7 +12,7 @@ from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.joins import Joiner, join, summary
 from shapetape.mypy_plugin._interpreter.machine import Machine
-from shapetape.mypy_plugin._interpreter.models import tensors
+from shapetape.mypy_plugin._interpreter.models import modules, tensors
 from shapetape.mypy_plugin._interpreter.sizes import (
     as_tensor,
     new_tensor,
@@ -23,7 +23,10 @@ from shapetape.mypy_plugin._interpreter.sizes import (
     with_rank,
 )
 from shapetape.mypy_plugin._interpreter.values import (
+    CAPACITY,
     CONSTANTS,
+    EPOCH,
+    FACTORY,
     ITEMS,
     MISSING,
     REST,
@@ -63,6 +66,8 @@ def items_of(m: Machine, value: Value) -> tuple[Value, ...] | Many:
         return tuple(value)
     if isinstance(value, Object) and objects.own_member(value, "__iter__") is not MISSING:
         return items_of(m, calls.call_method(m, value, "__iter__", Arguments()))
+    if isinstance(value, Class) and objects.is_enum(value):
+        return tuple(member for member in value.slots.values() if isinstance(member, Object))
     if isinstance(value, List | Object) and ITEMS in value.slots:
         items: tuple[Value, ...] | Many = value.slots[ITEMS]
         return items
@@ -162,7 +167,11 @@ def append(m: Machine, target: List | Object, value: Value) -> None:
 
 def extend(m: Machine, target: List | Object, values: Value) -> None:
     """`target.extend(values)`."""
-    m.write(target.slots, ITEMS, items_of(m, concatenated(m, m.new_list(target.slots[ITEMS]), values)))
+    items = items_of(m, concatenated(m, m.new_list(target.slots[ITEMS]), values))
+    if (most := target.slots.get(CAPACITY)) is not None:
+        is_known = is_tuple(items) and isinstance(most, int)
+        items = items[max(len(items) - most, 0) :] if is_known else Many(summary(m, items))
+    m.write(target.slots, ITEMS, items)
 
 
 def update(m: Machine, target: Dict, other: Value) -> None:
@@ -227,6 +236,10 @@ def item(m: Machine, container: Value, index: Value) -> Value:
             return item(m, as_tensor(m, container), index)
         return m.unknown(plain=container.plain)
     if isinstance(container, Dict):
+        if FACTORY in container.slots:
+            set_item(
+                m, container, index, entry(m, container, index, calls.apply(m, container.slots[FACTORY]))
+            )
         return entry(m, container, index)
     if isinstance(container, Sizes):
         return _size_at(m, container, index)
@@ -257,17 +270,25 @@ def set_item(m: Machine, container: Value, index: Value, value: Value) -> None:
         tensors.method(m, container, "__setitem__", Arguments((index, value)))
     elif isinstance(container, Object):
         calls.call_method(m, container, "__setitem__", Arguments((index, value)))
-    elif isinstance(container, Dict):
-        entries = container.slots[ITEMS]
-        if is_constant(index := _settled(m, index)):
-            m.write(container.slots, ITEMS, entries | {index: value})
-            return
-        m.write(container.slots, ITEMS, {key: join(m, [old, value]) for key, old in entries.items()})
-        m.write(container.slots, REST, summary(m, [container.slots.get(REST, value), value]))
-    elif isinstance(container, List):
-        replace(m, container, index, value)
+    elif isinstance(container, List | Dict):
+        with objects.editing(m, container):
+            if isinstance(container, List):
+                replace(m, container, index, value)
+            else:
+                _set_entry(m, container, _settled(m, index), value)
     else:
         objects.escape(m, container)
+        if isinstance(value, Object) and modules.is_module(m, value):  # It may go into any model.
+            m.write(m.clobbered, EPOCH, True)
+
+
+def _set_entry(m: Machine, container: Dict, key: Value, value: Value) -> None:
+    entries = container.slots[ITEMS]
+    if is_constant(key):
+        m.write(container.slots, ITEMS, entries | {key: value})
+    else:
+        m.write(container.slots, ITEMS, {other: join(m, [old, value]) for other, old in entries.items()})
+        m.write(container.slots, REST, summary(m, [container.slots.get(REST, value), value]))
 
 
 def replace(m: Machine, container: List | Object, index: Value, value: Value) -> None:

@@ -17,15 +17,16 @@ from shapetape.mypy_plugin._interpreter import (
     operators,
     sequences,
 )
-from shapetape.mypy_plugin._interpreter.control import fork, leave
+from shapetape.mypy_plugin._interpreter.control import finishing, fork, leave
 from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.machine import Dead, Machine
 from shapetape.mypy_plugin._interpreter.sizes import give_name
 from shapetape.mypy_plugin._interpreter.source import changes_in
-from shapetape.mypy_plugin._interpreter.values import MISSING, Scope, Tensor, Value
+from shapetape.mypy_plugin._interpreter.values import MISSING, Arguments, Object, Scope, Tensor, Value
 
 # What a handler for one of these cannot catch is an error of shape.
 _UNRELATED = {"KeyboardInterrupt", "OSError", "FileNotFoundError", "ImportError", "StopIteration", "KeyError"}
+_UNRELATED |= {"AttributeError", "EOFError", "IOError", "MemoryError", "ModuleNotFoundError", "SystemExit"}
 
 
 def execute(m: Machine, body: Iterable[ast.stmt]) -> None:
@@ -155,7 +156,7 @@ def _raise(m: Machine, node: ast.Raise) -> None:
 
 
 def _try(m: Machine, node: ast.Try) -> None:
-    caught = [handler.type for handler in node.handlers]
+    caught = [handler.type for handler in node.handlers if not _raises_again(handler)]
     names = [name for kinds in caught for name in (kinds.elts if isinstance(kinds, ast.Tuple) else [kinds])]
 
     def attempt() -> None:
@@ -172,21 +173,39 @@ def _try(m: Machine, node: ast.Try) -> None:
         with m.silence():  # How far the body came is not known.
             execute(m, handler.body)
 
-    fork(m, [attempt, *(partial(handle, handler) for handler in node.handlers)], guarded=False)
-    execute(m, node.finalbody)
+    ways: list[Callable[[], None]] = [attempt, *(partial(handle, handler) for handler in node.handlers)]
+    finishing(
+        m, partial(fork, m, ways, False), partial(execute, m, node.finalbody) if node.finalbody else None
+    )
+
+
+def _raises_again(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler only tidies up, and lets the error go on."""
+    leaves = any(isinstance(part, ast.Return | ast.Continue | ast.Break) for part in ast.walk(handler))
+    return isinstance(handler.body[-1], ast.Raise) and handler.body[-1].exc is None and not leaves
 
 
 def _with(m: Machine, node: ast.With) -> None:
+    managers = []
     for item in node.items:
-        expressions.evaluate(m, item.context_expr)
+        manager = expressions.evaluate(m, item.context_expr)
+        is_known = isinstance(manager, Object)
+        managers += [manager] * is_known
+        value = calls.call_method(m, manager, "__enter__", Arguments()) if is_known else m.unknown()
         if item.optional_vars:
-            assign(m, item.optional_vars, m.unknown())
+            assign(m, item.optional_vars, value)
+
+    def close() -> None:
+        for manager in reversed(managers):
+            calls.call_method(m, manager, "__exit__", Arguments((None, None, None)))
+
     text = " ".join(ast.unparse(item.context_expr) for item in node.items).lower()
     if "raises" not in text and "suppress" not in text:
-        execute(m, node.body)
+        finishing(m, partial(execute, m, node.body), close if managers else None)
         return
     with m.silence():
         fork(m, [partial(execute, m, node.body), lambda: None], guarded=False)
+    close()
 
 
 def _match(m: Machine, node: ast.Match) -> None:
@@ -196,11 +215,7 @@ def _match(m: Machine, node: ast.Match) -> None:
         if not rest:
             return
         pattern = rest[0].pattern
-        test: Value = isinstance(pattern, ast.MatchAs) and pattern.pattern is None
-        if isinstance(pattern, ast.MatchValue):
-            test = operators.compare(m, ast.Eq, subject, expressions.evaluate(m, pattern.value))
-        elif not test:
-            test = m.unknown("boolean")
+        test = _matches(m, subject, pattern)
         for part in ast.walk(pattern):
             if name := getattr(part, "name", None) or getattr(part, "rest", None):
                 set_variable(m, name, m.unknown())
@@ -208,6 +223,17 @@ def _match(m: Machine, node: ast.Match) -> None:
         conditions.branch(m, test, partial(execute, m, rest[0].body), partial(cases, rest[1:]))
 
     cases(node.cases)
+
+
+def _matches(m: Machine, subject: Value, pattern: ast.pattern) -> Value:
+    if isinstance(pattern, ast.MatchValue):
+        return operators.compare(m, ast.Eq, subject, expressions.evaluate(m, pattern.value))
+    if isinstance(pattern, ast.MatchSingleton):
+        return operators.compare(m, ast.Is, subject, pattern.value)
+    if isinstance(pattern, ast.MatchOr):
+        answers = {conditions.truth(m, _matches(m, subject, option)) for option in pattern.patterns}
+        return True in answers or (None in answers and m.unknown("boolean"))
+    return (isinstance(pattern, ast.MatchAs) and pattern.pattern is None) or m.unknown("boolean")
 
 
 def _outer(m: Machine, node: ast.Global | ast.Nonlocal) -> None:

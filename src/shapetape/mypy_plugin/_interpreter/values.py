@@ -25,6 +25,8 @@ MISSING: Value = object()  # In the place of a variable or attribute that is not
 # Keys of slots that no name of the program can be.
 ITEMS = ("items",)  # What a list or dict holds.
 REST = ("rest",)  # What a dict may hold under keys that are not known.
+FACTORY = ("factory",)  # What makes the missing values of a `defaultdict`.
+CAPACITY = ("capacity",)  # The `maxlen` of a `deque`.
 EPOCH = ("epoch",)  # When an unknown value may last have changed.
 REBUILT = ("rebuilt",)  # Whether a layer has been replaced, after which no method's annotations need hold.
 
@@ -105,12 +107,17 @@ class Either(NamedTuple):
 
 
 class Mutable:
-    """A value with an identity. `site` is the expression that made it."""
+    """A value with an identity. `site` is the expression that made it.
 
-    __slots__ = ("site", "slots")
+    An edit of a list or dict also reaches its `sources`: those that it is the join of, or the object whose
+    attributes it shows.
+    """
+
+    __slots__ = ("site", "slots", "sources")
 
     def __init__(self, born: int, site: ast.AST | None = None) -> None:
         self.slots, self.site = Slots(born), site
+        self.sources: tuple[Mutable, ...] = ()
 
 
 class List(Mutable):
@@ -221,10 +228,11 @@ class Native(NamedTuple):
 
 
 class Descriptor(NamedTuple):
-    """A function in a class, under `property`, `staticmethod` or `classmethod`."""
+    """A function in a class, under `property`, `cached_property`, `staticmethod` or `classmethod`."""
 
     kind: str
     function: Value
+    setter: Value = None
 
 
 class External(NamedTuple):

@@ -7,6 +7,7 @@ module of its family. A function without a model gives an unknown value, and may
 import importlib
 import inspect
 import math
+import string
 from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
@@ -26,7 +27,7 @@ _Model = TypeVar("_Model", bound=Callable[..., Value])
 
 _MODELS: dict[str, tuple[Callable[..., Value], bool]] = {}
 _FAMILIES = {
-    "shapetape": ("tensors", "layers", "wrappers"),
+    "shapetape": ("tensors", "layers", "distributions", "wrappers"),
     "numpy": ("arrays",),
     **dict.fromkeys(("argparse", "copy", "dataclasses", "json", "types"), ("configuration",)),
 }
@@ -35,32 +36,26 @@ _SYNONYMS = {
     **dict.fromkeys(("typing.Sequence", "collections.abc.Sequence"), "builtins.list"),
     "collections.OrderedDict": "builtins.dict",
 }
-_CONSTANTS = {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf, "typing.TYPE_CHECKING": False}
-_CONSTANTS |= {"numpy.pi": math.pi, "numpy.inf": math.inf, "numpy.newaxis": None}  # type: ignore[dict-item]
+_CONSTANTS: dict[str, Value] = {"typing.TYPE_CHECKING": False}
+_CONSTANTS |= {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf}
+_CONSTANTS |= {"numpy.pi": math.pi, "numpy.inf": math.inf, "numpy.newaxis": None}
+_CONSTANTS |= {f"string.{name}": text for name, text in vars(string).items() if isinstance(text, str)}
 
 # These read their arguments at most.
 _HARMLESS = (
+    *(f"builtins.{name}" for name in ("print", "repr", "id", "hash", "open", "format", "sorted")),
+    *("numpy.", "math.", "statistics.", "os.", "pathlib.", "sys.", "time.", "typing.", "collections.Counter"),
     *(
-        "builtins.print",
-        "builtins.repr",
-        "builtins.id",
-        "builtins.open",
-        "builtins.format",
-        "builtins.callable",
-    ),
-    *(
-        "numpy.",
-        "math.",
-        "logging.",
-        "time.",
-        "os.",
-        "pathlib.",
         "json.",
+        "yaml.",
         "pickle.dump",
         "pprint.",
+        "logging.",
         "warnings.",
+        "matplotlib.",
+        "wandb.",
+        "sklearn.",
     ),
-    *("matplotlib.", "typing.", "statistics.", "sys."),
 )
 
 
@@ -123,7 +118,7 @@ def inherited(m: Machine, base: External, receiver: Object | Class, name: str) -
 
 @cache
 def _load(package: str) -> None:
-    for family in _FAMILIES.get(package, ("python",)):
+    for family in _FAMILIES.get(package, ("functions", "iteration", "numbers", "reflection")):
         importlib.import_module(f"{__name__}.{family}")
 
 

@@ -1,12 +1,14 @@
 """NumPy, as far as programs make their data with it. Its own errors are not ours to report."""
 
 import ast
+import math
 from functools import partial, reduce
 
 from shapetape._shapes.stars import star_position
 from shapetape.mypy_plugin._interpreter import calls, operators, sequences
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import model, tensors
+from shapetape.mypy_plugin._interpreter.models.configuration import computed
 from shapetape.mypy_plugin._interpreter.models.rows import kind_of_dtype
 from shapetape.mypy_plugin._interpreter.sizes import new_tensor, resolved_shape, size_of
 from shapetape.mypy_plugin._interpreter.values import (
@@ -59,6 +61,11 @@ def method(m: Machine, array: Tensor, name: str, arguments: Arguments) -> Value:
     given, shape = arguments.positional, resolved_shape(m, array.shape)
     if name == "astype" and given:
         return array._replace(kind=kind_of_dtype(given[0]))
+    if name == "dot" and len(given) == 1 and len(shape) <= 2:
+        return _dot(m, array, given[0])
+    if name == "squeeze" and not (given or arguments.keywords):
+        is_known = all(isinstance(size, int) for size in shape)
+        return array._replace(shape=tuple(size for size in shape if size != 1)) if is_known else m.unknown()
     if name in ("copy", "round"):
         return array
     if name == "clip":
@@ -70,6 +77,7 @@ def method(m: Machine, array: Tensor, name: str, arguments: Arguments) -> Value:
     ours = {"transpose": "permute", "swapaxes": "transpose", "ravel": "flatten", "flatten": "flatten"}.get(
         name
     )
+    ours = name if name in ("squeeze", "repeat") else "unsqueeze" if name == "expand_dims" else ours
     if not (ours or name in _SHARED) or (name in _SHARED[1:] and len(given) > 1):
         return m.unknown()
     with m.silence():
@@ -113,8 +121,8 @@ def _full(m: Machine, shape: Value, fill_value: Value, dtype: Value = None) -> V
 
 
 @model("numpy.zeros_like", "numpy.ones_like", "numpy.abs", "numpy.sign")
-def _like(m: Machine, x: Value) -> Value:
-    return _as_numpy(m, x)
+def _like(m: Machine, x: Value, dtype: Value = None) -> Value:
+    return _from_data(m, x, dtype) if isinstance(x, Tensor) else m.unknown()
 
 
 @model("numpy.tril", "numpy.triu")
@@ -122,11 +130,47 @@ def _triangle(m: Machine, x: Value, k: Value = 0) -> Value:
     return _as_numpy(m, x) if isinstance(x, Tensor) and len(x.shape) > 1 else MISSING
 
 
-@model(*(f"numpy.{name}" for name in _REAL_FUNCTIONS))
-def _real_function(m: Machine, x: Value) -> Value:
+def _real_function(name: str, m: Machine, x: Value) -> Value:
+    if isinstance(x, int | float):
+        value = computed(m, getattr(math, name), x)
+        return float(value) if isinstance(value, int) else value
     return (
         _from_data(m, x, "float") if isinstance(x, Tensor) else m.unknown("real" if number_kind(x) else None)
     )
+
+
+for _name in _REAL_FUNCTIONS:
+    model(f"numpy.{_name}")(partial(_real_function, _name))
+
+
+@model("numpy.dot", "numpy.matmul")
+def _dot(m: Machine, a: Value, b: Value) -> Value:
+    are_matrices = all(isinstance(x, Tensor) and 0 < len(x.shape) <= 2 for x in (a, b))
+    return operators.binary(m, ast.MatMult, _as_numpy(m, a), _as_numpy(m, b)) if are_matrices else m.unknown()
+
+
+@model("numpy.roll", "numpy.flip")
+def _rearranged(m: Machine, x: Value, *settings: Value, **options: Value) -> Value:
+    return _as_numpy(m, x)
+
+
+@model("numpy.isscalar")
+def _is_scalar(m: Machine, value: Value) -> Value:
+    if is_tuple(value) or value is None or isinstance(value, List | Tensor):
+        return False
+    return bool(number_kind(value)) or m.unknown("boolean")
+
+
+def _stacked(axis: int, m: Machine, arrays: Value) -> Value:
+    """`vstack` for axis 0 and `hstack` for 1, of arrays that need no further axis."""
+    items = sequences.listed(m, arrays) or [None]
+    if not all(isinstance(x, Tensor) and len(x.shape) > 1 and star_position(x.shape) is None for x in items):
+        return m.unknown()
+    return _like_ours("concat", m, Arguments((arrays, axis)))
+
+
+model("numpy.vstack")(partial(_stacked, 0))
+model("numpy.hstack")(partial(_stacked, 1))
 
 
 @model("numpy.prod")
@@ -155,7 +199,7 @@ def _by_method(name: str, m: Machine, arguments: Arguments) -> Value:
 
 for _name in ("arange", "linspace", "eye", "stack", "where", "maximum", "minimum", "concatenate"):
     model(f"numpy.{_name}", whole=True)(partial(_like_ours, _name.replace("concatenate", "concat")))
-for _name in (*_SHARED[:-2], "transpose", "swapaxes", "clip", "cumsum"):
+for _name in (*_SHARED[:-2], "transpose", "swapaxes", "clip", "cumsum", "squeeze", "repeat", "expand_dims"):
     model(f"numpy.{_name}", whole=True)(partial(_by_method, _name))
 
 
@@ -200,4 +244,4 @@ def _choice(m: Machine, a: Value, size: Value = None, replace: Value = True, p: 
 
 @model(*_of_generators("shuffle"))
 def _shuffle(m: Machine, x: Value) -> Value:
-    return calls.unknown_call(m, Arguments((x,)))
+    return calls.apply(m, External("random.shuffle"), x)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from collections.abc import Callable
 from typing import Any
 
 from shapetape.mypy_plugin._interpreter import calls, classes, objects, sequences
@@ -56,6 +57,16 @@ def from_python(m: Machine, data: Any) -> Value:
     return data if is_constant(data) else m.unknown(plain=True)
 
 
+def computed(m: Machine, function: Callable[..., Any], *values: Value) -> Value:
+    """What a function of Python gives, if all its arguments are known."""
+    if not is_constant(values):
+        return MISSING
+    try:
+        return from_python(m, function(*values))
+    except (ArithmeticError, TypeError, ValueError):
+        return m.unknown()
+
+
 def _is_method(m: Machine) -> bool:
     return isinstance(m.frame.node, ast.Call)
 
@@ -77,7 +88,37 @@ def _field(
 @model("dataclasses.replace")
 def _replace(m: Machine, instance: Value, /, **changes: Value) -> Value:
     fields = _fields(m, instance)
-    return MISSING if fields is None else calls.call(m, instance.order[0], Arguments((), fields | changes))
+    if fields is None:
+        return MISSING
+    given = {name: value for name, value in fields.items() if instance.order[0].fields[name].init}
+    return calls.call(m, instance.order[0], Arguments((), given | changes))
+
+
+@model("dataclasses.fields")
+def _list_fields(m: Machine, record: Value) -> Value:
+    fields = getattr(record.order[0], "fields", None) if isinstance(record, Object | Class) else None
+    if fields is None:
+        return m.unknown(plain=True)
+    found = tuple(Object(m.next_serial(), [External("dataclasses.Field")]) for _ in fields)
+    for field, name in zip(found, fields):
+        field.slots["name"] = name
+    return found
+
+
+@model("collections.namedtuple")
+def _named_tuple(m: Machine, name: Value, fields: Value) -> Value:
+    names = (
+        tuple(fields.replace(",", " ").split()) if isinstance(fields, str) else sequences.listed(m, fields)
+    )
+    if not (isinstance(name, str) and names and all(isinstance(field, str) for field in names)):
+        return m.unknown()
+    node = ast.parse("class _: ...").body[0]
+    assert isinstance(node, ast.ClassDef)
+    node.name = name
+    made = Class(m.next_serial(), node, m.frame.scope)
+    made.order.append(External("typing.NamedTuple"))
+    made.fields = dict.fromkeys(names, Field(ast.Constant(None), m.frame.scope))
+    return made
 
 
 @model("dataclasses.asdict")

@@ -1,11 +1,15 @@
 """The methods of lists, dicts and strings."""
 
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from shapetape.mypy_plugin._interpreter import calls, objects, sequences
 from shapetape.mypy_plugin._interpreter.joins import summary
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import run
+from shapetape.mypy_plugin._interpreter.models.configuration import from_python
+from shapetape.mypy_plugin._interpreter.source import MUTATORS
 from shapetape.mypy_plugin._interpreter.values import (
     ITEMS,
     MISSING,
@@ -19,35 +23,58 @@ from shapetape.mypy_plugin._interpreter.values import (
     is_tuple,
 )
 
-_OF_STRINGS = (
-    "split",
-    "strip",
-    "lower",
-    "upper",
-    "startswith",
-    "endswith",
-    "replace",
-    "encode",
-    "splitlines",
+_OF_STRINGS = frozenset(
+    {
+        "split",
+        "rsplit",
+        "splitlines",
+        "partition",
+        "rpartition",
+        "join",
+        "format",
+        "replace",
+        "encode",
+        "count",
+    }
+    | {"strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "lower", "upper", "capitalize"}
+    | {"startswith", "endswith", "isdigit"}
 )
 
 
 def method(m: Machine, receiver: List | Dict | str, name: str, arguments: Arguments) -> Value:
     """The result of a method."""
     if isinstance(receiver, str):
-        if name in _OF_STRINGS and is_constant(arguments.positional) and not arguments.keywords:
-            try:
-                result = getattr(receiver, name)(*arguments.positional)
-            except (TypeError, ValueError, LookupError):
-                return m.unknown(plain=True)
-            return m.new_list(result) if isinstance(result, list) else result
-        return m.unknown(plain=True)
+        return _of_string(m, receiver, name, arguments)
     model = (_OF_LISTS if isinstance(receiver, List) else _OF_DICTS).get(name)
-    result = run(m, model, False, arguments.after(receiver)) if model else MISSING
+    with objects.editing(m, receiver) if name in MUTATORS else nullcontext():
+        result = run(m, model, False, arguments.after(receiver)) if model else MISSING
     if result is MISSING:
         objects.escape(m, receiver, depth=1)
         return calls.unknown_call(m, arguments)
     return result
+
+
+def is_narrow(template: str) -> bool:
+    """Whether formatting by a template looks nothing up, and asks for no great width."""
+    return not re.search(r"\d{3}|\*|{[^}]*[.\[{]", template)
+
+
+def _of_string(m: Machine, text: str, name: str, arguments: Arguments) -> Value:
+    given = arguments.positional
+    if name == "join" and len(given) == 1:
+        given = (sequences.listed(m, given[0]) or m.unknown(),)
+    is_known = is_constant((*given, *arguments.keywords.values())) and arguments.rest is None
+    if name not in _OF_STRINGS or not is_known or (name == "format" and not is_narrow(text)):
+        return m.unknown(plain=True)
+    try:
+        return from_python(m, getattr(text, name)(*given, **arguments.keywords))
+    except (TypeError, ValueError, LookupError):
+        return m.unknown(plain=True)
+
+
+def _index(m: Machine, target: List, value: Value) -> Value:
+    items = target.slots[ITEMS]
+    return items.index(value) if is_constant((items, value)) and value in items else m.unknown("integer")
 
 
 def _pop(m: Machine, target: List, index: Value = -1) -> Value:
@@ -118,7 +145,9 @@ _OF_LISTS: dict[str, Callable[..., Value]] = {
     "sort": _shuffle,
     "clear": lambda m, target: m.write(target.slots, ITEMS, ()),
     "copy": lambda m, target: m.new_list(target.slots[ITEMS]),
-    **dict.fromkeys(("index", "count"), lambda m, target, value: m.unknown("integer")),
+    "index": _index,
+    "count": lambda m, target, value: m.unknown("integer"),
+    "popleft": lambda m, target: _pop(m, target, 0),
 }
 _OF_DICTS: dict[str, Callable[..., Value]] = {
     "get": lambda m, target, key, default=None: sequences.entry(m, target, key, default),

@@ -1,7 +1,7 @@
-"""Modules: our layers, the containers, and what every `nn.Module` can do."""
+"""Our layers, and the containers that chain them."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin._interpreter import calls, loops, objects, sequences
 from shapetape.mypy_plugin._interpreter.findings import fail, span_of
 from shapetape.mypy_plugin._interpreter.library import Parameter, Signature
-from shapetape.mypy_plugin._interpreter.machine import Dead, Machine
-from shapetape.mypy_plugin._interpreter.models import run
+from shapetape.mypy_plugin._interpreter.machine import Machine
+from shapetape.mypy_plugin._interpreter.models import modules, run
 from shapetape.mypy_plugin._interpreter.models.rows import SELF, Reader, apply_row, bind
 from shapetape.mypy_plugin._interpreter.sizes import new_tensor, resolved_shape, size_of
 from shapetape.mypy_plugin._interpreter.values import (
@@ -23,11 +23,8 @@ from shapetape.mypy_plugin._interpreter.values import (
     ITEMS,
     MISSING,
     Arguments,
-    Class,
-    Dict,
     Either,
     External,
-    List,
     Many,
     Native,
     Object,
@@ -46,11 +43,6 @@ _RESIDUAL_ROW = Row("nn.Residual", lambda self, other: rules.same("Residual", se
 _OTHER = SELF._replace(name="other")
 
 
-def is_module(m: Machine, value: Object | Class) -> bool:
-    """Whether this is a module, or a class of them."""
-    return any(isinstance(base, External) and m.library.is_layer(base.name) for base in value.order)
-
-
 def construct(m: Machine, name: str, arguments: Arguments) -> Object:
     """A new instance of one of our classes."""
     layer = Object(m.next_serial(), [External(name)], m.frame.node)
@@ -61,17 +53,16 @@ def construct(m: Machine, name: str, arguments: Arguments) -> Object:
 def member(m: Machine, base: str, layer: Object, name: str) -> Value:
     """What a module has from the class of ours that it derives from."""
     if name == "__call__":
-        return Native(partial(calls.call_method, m, layer, "forward"), layer)
+        return Native(partial(modules.call, m, layer), layer)
     if name == "__init__":
         return Native(partial(_initialise, m, base, layer), layer)
     if name == "forward":
         return Native(partial(_forward, m, base, layer), layer)
     if name == "training":
         return True
-    if name in _METHODS and (name not in _OF_CONTAINERS or ITEMS in layer.slots):
-        return Native(
-            lambda arguments: _or_unknown(m, run(m, _METHODS[name], False, arguments.after(layer))), layer
-        )
+    method = _METHODS.get(name) or modules.METHODS.get(name)
+    if method and (name not in _OF_CONTAINERS or ITEMS in layer.slots):
+        return Native(lambda arguments: _or_unknown(m, run(m, method, False, arguments.after(layer))), layer)
     settings: dict[Parameter, Value] = layer.slots.get(_SETTINGS) or {}
     if (axes := m.library.tensor_attribute(base, name)) is not None:
         # Whether there is a bias, and whether a norm has weights, is not followed.
@@ -94,6 +85,8 @@ def member(m: Machine, base: str, layer: Object, name: str) -> Value:
 
 def before_change(m: Machine, layer: Object, name: str, value: Value) -> None:
     """Forget the sizes of one of our layers when it is given a part of other sizes."""
+    if name.isdigit() and ITEMS in layer.slots:
+        _replace_layer(m, layer, int(name), value)
     if not layer.slots.get(_SETTINGS) or name in ("training", "requires_grad"):
         return
     base = next(base.name for base in layer.order if isinstance(base, External))
@@ -105,14 +98,6 @@ def before_change(m: Machine, layer: Object, name: str, value: Value) -> None:
             return
     if is_setting or name == "weight":
         m.write(layer.slots, _SETTINGS, None)
-
-
-def set_training(m: Machine, module: Object, mode: Value = True) -> Object:
-    """`module.train(mode)`."""
-    for part in _modules_in(m, module, set()):
-        if isinstance(part.order[0], Class):
-            m.write(part.slots, "training", mode)
-    return module
 
 
 def _or_unknown(m: Machine, value: Value) -> Value:
@@ -169,6 +154,8 @@ def _forward_rule(m: Machine, signature: Signature, settings: dict[Parameter, Va
 
 
 def _forward(m: Machine, base: str, layer: Object, arguments: Arguments) -> Value:
+    if EPOCH in m.clobbered:
+        return m.unknown()
     if ITEMS in layer.slots and len(arguments.positional) == 1:
         (given,) = arguments.positional
         result = _through(m, layer.slots[ITEMS], given)
@@ -183,10 +170,11 @@ def _forward(m: Machine, base: str, layer: Object, arguments: Arguments) -> Valu
     settings = layer.slots.get(_SETTINGS)
     bound = bind(m, forward, arguments) if forward else None
     if (
-        not (made and made.row and forward)
+        not (made and made.row and made.row.rule and forward)
         or bound is None
         or not isinstance(settings, dict)
         or EPOCH in layer.slots
+        or any(key in m.clobbered for key in ("weight", *parameter_names(made.row.rule)))
     ):
         return m.unknown()
     try:
@@ -273,48 +261,5 @@ def _replace_layer(m: Machine, container: Object, index: Value, layer: Value) ->
     m.write(container.slots, _PROBED, MISSING)
 
 
-def _register_buffer(
-    m: Machine, module: Object, name: Value, tensor: Value, persistent: Value = True
-) -> None:
-    if isinstance(name, str):
-        objects.set_attribute(m, module, name, tensor)
-
-
-def _apply(m: Machine, module: Object, function: Value) -> Value:
-    with m.silence():
-        for part in list(_modules_in(m, module, set())):
-            try:
-                calls.apply(m, function, part)
-            except Dead:
-                break
-    return module
-
-
-def _modules_in(m: Machine, value: Value, seen: set[int]) -> Iterator[Object]:
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    held: Sequence[Value] = ()
-    if isinstance(value, Object) and is_module(m, value):
-        yield value
-        held = [part for key, part in value.slots.items() if isinstance(key, str) or key == ITEMS]
-    elif isinstance(value, List | Dict):
-        items = value.slots[ITEMS]
-        held = list(items.values()) if isinstance(items, dict) else items
-    elif is_tuple(value) or isinstance(value, Many | Either):
-        held = value
-    for part in held:
-        yield from _modules_in(m, part, seen)
-
-
 _OF_CONTAINERS: dict[str, Callable[..., Value]] = {"__getitem__": _layer_at, "__setitem__": _replace_layer}
-_METHODS: dict[str, Callable[..., Value]] = {
-    **_OF_CONTAINERS,
-    "__rshift__": _chain,
-    "register_buffer": _register_buffer,
-    "apply": _apply,
-    "train": set_training,
-    "eval": lambda m, module: set_training(m, module, False),
-    "to": lambda m, module, target: module,
-    "requires_grad_": lambda m, module, requires_grad=True: module,
-}
+_METHODS: dict[str, Callable[..., Value]] = {**_OF_CONTAINERS, "__rshift__": _chain}

@@ -7,12 +7,12 @@ from typing import Any
 
 from mypy.nodes import ARG_POS, ARG_STAR, ARG_STAR2
 
-from shapetape._shapes.algebra import UNKNOWN, as_atom
+from shapetape._shapes.algebra import UNKNOWN, as_atom, from_atom
 from shapetape._shapes.dim import same_name
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sizes import Many as ManyShapes
 from shapetape._shapes.sizes import Shape, requirements
-from shapetape._shapes.stars import Trial, folded, spread_in, star_position, try_ranks
+from shapetape._shapes.stars import ANY_AXES, Trial, folded, spread_in, star_position, try_ranks
 from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import call, is_several, parameter_names
 from shapetape._shapes.table.rows import Operand, Row, Rule
@@ -50,6 +50,27 @@ from shapetape.mypy_plugin._interpreter.values import (
 )
 
 SELF = Parameter("self", ARG_POS, frozenset(["tensor"]))
+
+BROADCASTING = frozenset(
+    {
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "floordiv",
+        "pow",
+        "mod",
+        "and",
+        "or",
+        "xor",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    }
+)
 
 _KINDS = ("boolean", "integer", "real")
 _DTYPES = {
@@ -271,11 +292,21 @@ def _trials(row: Row, rule: Rule | None, reader: Reader, values: Mapping[str, An
         if not reader.tensors:
             raise Undecided
         return [Trial({}, resolved_shape(reader.m, reader.tensors[0].shape))]
+    if reader.shapes and row.op in BROADCASTING and (shape := _plainly_broadcast(reader)) is not None:
+        return [Trial({}, shape)]
     if reader.shapes:
         reader.m.step(30 * len(reader.shapes) ** 2)
         return try_ranks(reader.shapes, lambda spread: call(rule, row.op, spread_in(values, spread)))
     with requirements() as required:
         return [Trial({}, call(rule, row.op, values), required)]
+
+
+def _plainly_broadcast(reader: Reader) -> Shape | None:
+    """The result where no ranks need be tried: that of like operands, or of two of which nothing is known."""
+    first, *others = (resolved_shape(reader.m, tensor.shape) for tensor in reader.tensors)
+    if all(len(other) == len(first) and all(map(_same, first, other)) for other in others):
+        return first
+    return (from_atom(ANY_AXES),) if [len(shape) for shape in reader.shapes] == [1, 1] else None
 
 
 def _learn_ranks(m: Machine, trials: Sequence[Trial]) -> bool:

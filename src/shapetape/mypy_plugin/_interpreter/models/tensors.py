@@ -1,7 +1,6 @@
 """The methods and functions of tensors."""
 
 import ast
-import re
 from collections.abc import Sequence
 
 from shapetape._shapes import rules
@@ -21,7 +20,14 @@ from shapetape.mypy_plugin._interpreter.library import Parameter
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import layers, model
 from shapetape.mypy_plugin._interpreter.models.reordering import moved_axis
-from shapetape.mypy_plugin._interpreter.models.rows import SELF, Reader, apply_row, bind, kind_of_dtype
+from shapetape.mypy_plugin._interpreter.models.rows import (
+    BROADCASTING,
+    SELF,
+    Reader,
+    apply_row,
+    bind,
+    kind_of_dtype,
+)
 from shapetape.mypy_plugin._interpreter.sizes import (
     as_tensor,
     new_tensor,
@@ -40,6 +46,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     List,
     Many,
     Native,
+    Object,
     Rank,
     Tensor,
     Unknown,
@@ -54,7 +61,6 @@ _AMBIGUOUS = frozenset(
     {"repeat", "max", "min", "sort", "gather", "scatter", "split", "norm", "diag", "diagonal"}
     | {"scale", "normalize", "describe", "tag", "to", "log"}
 )
-_BROADCASTING = re.compile(r"__r?(add|sub|mul|truediv|floordiv|pow|mod|and|or|xor|eq|ne|lt|le|gt|ge)__")
 
 
 def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
@@ -119,13 +125,16 @@ def shared_method(m: Machine, tensor: Tensor, name: str, arguments: Arguments) -
         and star_position(tensor.shape) is not None
     ):
         return sequences.item(m, attribute(m, tensor, "shape"), axis)
+    if name == "backward":
+        apply_row(m, row, row.rule, {SELF: tensor, **bound}, signature.returns)
+        return _gradients(m)
     if name == "rename":
         return _renamed(m, tensor, bound)
     rule = row.rule
     if tensor.library != "shapetape" and not any(
         getattr(v, "library", "") == "shapetape" for v in bound.values()
     ):
-        if _BROADCASTING.fullmatch(name):
+        if row.op in BROADCASTING:
             rule = _as_numpy_broadcasts
         elif name == "__getitem__" and _mixes_indices(next(iter(bound.values()))):
             return m.unknown()
@@ -148,6 +157,9 @@ def function(m: Machine, callee: External | Applied, arguments: Arguments) -> Va
         return layers.construct(m, name, arguments)
     owner, _, member = name.rpartition(".")
     if annotations.declared_tensor(External(owner)):
+        first, *others = arguments.positional or (None,)
+        if isinstance(first, Tensor) and member != "check":  # `Tensor.sin(x)`
+            return method(m, first, member, arguments._replace(positional=tuple(others)))
         return typed(m, External(owner), member, arguments)
     signature = m.library.function(name)
     if signature is None or signature.row is None:
@@ -157,6 +169,8 @@ def function(m: Machine, callee: External | Applied, arguments: Arguments) -> Va
         return m.unknown()
     if name in ("shapetape.concat", "shapetape.stack"):
         return joined(m, signature.row, bound)
+    if name == "shapetape.nn.pad_sequence":
+        return _padded(m, signature.row, bound)
     return apply_row(
         m, signature.row, signature.row.rule, bound, signature.returns - {"any"} or frozenset(["tensor"])
     )
@@ -184,6 +198,21 @@ def joined(m: Machine, row: Row, bound: dict[Parameter, Value]) -> Value:
     )
     size = count if row.op == "stack" else count * each_size
     return new_tensor(m, replaced(one.shape, position, size), one.kind)
+
+
+def _padded(m: Machine, row: Row, bound: dict[Parameter, Value]) -> Value:
+    """`pad_sequence`, also of a list that cannot be listed."""
+    (parameter, given), *rest = bound.items()
+    items = sequences.items_of(m, given) if isinstance(given, List) else ()
+    if not isinstance(items, Many):
+        return apply_row(m, row, row.rule, bound, frozenset(["tensor"]))
+    one = apply_row(
+        m, row, row.rule, {**bound, parameter: (sequences.any_item(m, given),)}, frozenset(["tensor"])
+    )
+    if not isinstance(one, Tensor) or star_position(one.shape) is not None:
+        return new_tensor(m)
+    position = 0 if any(other.name == "batch_first" and value is True for other, value in rest) else 1
+    return new_tensor(m, replaced(one.shape, position, size_of(m, items.length)), one.kind)
 
 
 def typed(m: Machine, form: Value, name: str, arguments: Arguments) -> Value:
@@ -272,6 +301,13 @@ def _without_row(m: Machine, tensor: Tensor, name: str, returns: frozenset[str])
     if name in ("item", "tolist"):
         return _as_lists(m, resolved_shape(m, tensor.shape) if name == "tolist" else (), tensor.kind)
     return m.unknown()
+
+
+def _gradients(m: Machine) -> Value:
+    """The result of `backward`, in which each gradient has the shape of its tensor."""
+    made = Object(m.next_serial(), [External("shapetape.Gradients")], m.frame.node)
+    made.slots["__getitem__"] = Native(lambda arguments: arguments.positional[0])
+    return made
 
 
 def _as_lists(m: Machine, shape: Shape, kind: str | None) -> Value:

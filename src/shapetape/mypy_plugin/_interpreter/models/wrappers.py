@@ -8,15 +8,19 @@ from shapetape._shapes.dim import Dim
 from shapetape._shapes.sizes import replaced
 from shapetape._shapes.stars import star_position
 from shapetape.mypy_plugin._interpreter import calls, classes, conditions, objects, sequences
+from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import model, tensors
 from shapetape.mypy_plugin._interpreter.sizes import new_size, new_tensor, resolved_shape, size_of
 from shapetape.mypy_plugin._interpreter.values import (
     ITEMS,
     MISSING,
+    REST,
     Arguments,
     Bound,
     Dict,
+    Either,
+    External,
     Function,
     List,
     Many,
@@ -31,6 +35,8 @@ from shapetape.mypy_plugin._interpreter.values import (
 
 def unmodelled(m: Machine, name: str, arguments: Arguments) -> Value:
     """Any other function of ours. It changes no size, but may call a function or fill a dict."""
+    if name.startswith("shapetape.nn.init.") and name.endswith("_") and arguments.positional:
+        return arguments.positional[0]
     for value in (*arguments.positional, *arguments.keywords.values()):
         if isinstance(value, Function | Bound) or (isinstance(value, List | Dict) and ".load" in name):
             objects.escape(m, value.function if isinstance(value, Bound) else value, depth=2)
@@ -40,6 +46,19 @@ def unmodelled(m: Machine, name: str, arguments: Arguments) -> Value:
 @model("shapetape.compile", "shapetape.checked", "shapetape.checkpoint", "shapetape.reveal_shape")
 def _itself(m: Machine, value: Value = MISSING, **options: Value) -> Value:
     return Native(lambda arguments: arguments.positional[0]) if value is MISSING else value
+
+
+@model("shapetape.nn.spectral_norm")
+def _normalised(m: Machine, module: Value, *settings: Value, **options: Value) -> Value:
+    return module
+
+
+@model("shapetape.optim.AveragedModel")
+def _averaged(m: Machine, model: Value, **options: Value) -> Value:
+    made = Object(m.next_serial(), [External("shapetape.optim.AveragedModel")], m.frame.node)
+    copy = made.slots["module"] = calls.apply(m, External("copy.deepcopy"), model)
+    made.slots["forward"] = Native(partial(calls.call, m, copy), copy)
+    return made
 
 
 def _derivative(
@@ -132,11 +151,9 @@ def _loader(
         size = new_size(m, "Batch")
     mark = m.mark()
     if options.get("collate_fn") is not None:
-        batch = calls.apply(
-            m,
-            options["collate_fn"],
-            m.new_list(Many(_sample(m, dataset), int(size) if isinstance(size, int) else None)),
-        )
+        samples = m.new_list(Many(_sample(m, dataset), int(size) if isinstance(size, int) else None))
+        m.forget(mark)
+        batch = calls.apply(m, options["collate_fn"], samples)
     else:
         batch = _batch(m, dataset, size)
     if (types := options.get("types")) is not None:
@@ -162,8 +179,12 @@ def _batch(m: Machine, dataset: Value, size: Extent) -> Value:
         return m.new_dict({key: _batch(m, column, size) for key, column in dataset.slots[ITEMS].items()})
 
     def stacked(sample: Value) -> Value:
+        if isinstance(sample, Either):
+            return each(m, sample, stacked)
         if is_tuple(sample) and not all(map(number_kind, sample)):
             return tuple(map(stacked, sample))
+        if isinstance(sample, Dict) and REST not in sample.slots:
+            return m.new_dict({key: stacked(part) for key, part in sample.slots[ITEMS].items()})
         shape, kind = (
             tensors.read_data(m, sample)
             if isinstance(sample, Tensor) or number_kind(sample)
