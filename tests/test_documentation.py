@@ -8,6 +8,7 @@ import re
 import sys
 import types
 from pathlib import Path
+from textwrap import dedent
 from typing import Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ from shapetape._command import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
 def modules_with_examples():
@@ -40,7 +41,7 @@ def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     lines = text.splitlines()
     for block in BLOCK.finditer(text):
-        for statement in ast.parse("\n" * text.count("\n", 0, block.start(1)) + block[1]).body:
+        for statement in ast.parse("\n" * text.count("\n", 0, block.start(1)) + dedent(block[1])).body:
             code = compile(ast.Module([statement], []), str(page), "exec")
             if lines[statement.end_lineno - 1].endswith("# rejected") and not hasattr(statement, "name"):
                 with pytest.raises((TypeError, ValueError, RuntimeError, IndexError, FloatingPointError)):
@@ -56,7 +57,7 @@ def test_the_checker_agrees_with_the_pages(tmp_path, monkeypatch, capsys):
         text = page.read_text(encoding="utf-8")
         source, name = "", f"{page.stem.replace('-', '_')}_page.py"
         for block in BLOCK.finditer(text):  # Each line keeps its number.
-            source += "\n" * (text.count("\n", 0, block.start(1)) - source.count("\n")) + block[1]
+            source += "\n" * (text.count("\n", 0, block.start(1)) - source.count("\n")) + dedent(block[1])
         (tmp_path / name).write_text(source, encoding="utf-8")
         lines = enumerate(source.split("\n"), 1)
         marked |= {f"{name}:{number}": line for number, line in lines if line.endswith("# rejected")}

@@ -68,13 +68,13 @@ def _entry(name: str, value: Any, classes: list[type], shown: dict[Any, str]) ->
         yield from _description(name, value, {name: value})
         return
     members = dict(_members(value, classes))
-    calls = {name: value}
+    calls: dict[str, Any] = {name: value}
     if value is not st.nn.Module and issubclass(value, st.nn.Module):
         calls["layer"] = value.forward
     elif inspect.isfunction(vars(value).get("__call__")):
         calls["instance"] = value.__call__
     yield from _description(name, value, calls)
-    if "layer" in calls and (result := members.pop("forward", value.forward).__doc__):
+    if "layer" in calls and (result := members.pop("forward", calls["layer"]).__doc__):
         yield f"A call gives {result[0].lower()}{result[1:]}"
     parents = [x for x in value.__mro__[1:] if x in classes and x is not st.nn.Module]
     if any(_members(parent, []) for parent in parents):
