@@ -22,6 +22,8 @@ from shapetape._analysis.report import Report
 _Argument = TypeVar("_Argument")
 
 _CAN_FORK = sys.platform != "win32"
+# An editor asks for a draft and the whole analysis at once. If only one core is free, the draft goes first.
+_YIELD_TO_DRAFTS = 10
 
 
 class MypyStopped(Exception):
@@ -88,6 +90,8 @@ def _serve() -> None:
 
     def answer(request: list[Any]) -> None:
         sources, shapes_in, skipped = request
+        if sys.platform != "win32" and not skipped:
+            os.nice(_YIELD_TO_DRAFTS)
         report = analyse(sources, shapes_in, skipped, start if _CAN_FORK else None)
         print(json.dumps(report), file=answers, flush=True)
 
@@ -113,6 +117,7 @@ def _leaving_no_garbage(function: Callable[[_Argument], object], argument: _Argu
         function(argument)
         gc.collect()
     elif (child := os.fork()) == 0:
+        gc.disable()
         function(argument)
         os._exit(0)
     elif os.waitpid(child, 0)[1]:
