@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).with_name("llama_7b.py")
 def main() -> None:
     """Print the slowest round, the highest peak, and the command's own report."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     print("| Steps in the script | Seconds | Peak MB |", "|---|---|---|", sep="\n")
     for steps in (1, 100_000):
