@@ -92,3 +92,12 @@ def test_fused_dropout_thins_the_same_weights_as_the_layer_that_returns_them(com
     for expected, actual in zip(*results):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), 1e-4, 1e-5)
     assert not compiled or "attention_gradient" in fused.explain()
+
+
+def test_half_precision_drops_the_same_weights_as_single():
+    x, results = st.randn(np.random.default_rng(0), 2, 19, 8), []
+    for dtype in ("float32", "bfloat16"):
+        st.seed(0)
+        attend = st.compile(lambda x: nn.attention(x, x, x, dropout_p=0.3).to("float32"))
+        results.append(attend(x.to(dtype)).numpy())
+    np.testing.assert_allclose(*results, atol=0.06)

@@ -88,7 +88,7 @@ def _attention_in_float32(node: Node) -> Operand | None:
     assert node.primitive is not None
     if not is_half(node.dtype) or node.operands[0].shape[-2] <= _FEW_QUERIES:
         return None
-    wide = [x if x.dtype == BOOL else _cast(x, FLOAT32) for x in node.operands]
+    wide = [_cast(x, FLOAT32) if is_half(x.dtype) else x for x in node.operands]
     return _cast(node.primitive(*wide, **node.params), node.dtype)
 
 
