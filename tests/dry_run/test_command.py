@@ -67,6 +67,10 @@ def test_pythons_own_errors_count_after_placeholders_too(run, line):
     assert run(f"train()\n{line}  # error")[0] == 1
 
 
+def test_a_folder_that_is_missing_at_the_first_save_is_an_error(run):
+    run("for _ in range(3):\n    if train() < 9: model.save('absent/best.safetensors')  # error")
+
+
 def test_what_may_come_of_a_placeholder_is_no_error(run):
     status, output = run("""
         losses = [train() for _ in range(3)]
@@ -96,6 +100,8 @@ def test_it_says_why_it_cannot_start_or_has_checked_nothing(run, tmp_path, capsy
         "step % 100 == 0 and step > 30_000",
         "is_due(step)",
         "seen >= 9000",
+        "step in (4321, 50_000)",
+        "0.5 < step / 10**6 < 0.6",
     ],
 )
 def test_a_long_loop_reaches_its_rare_branch(run, condition):
@@ -175,6 +181,8 @@ def test_a_list_that_cannot_catch_up_has_an_unknown_length(run, fill, count):
         "seen = {}\nfor step in range(10**4): seen[f'step {step}'] = train()\nseen['step 5000']",
         "import xmlrpc.client; xmlrpc.client.dumps((train(),))",
         "import safetensors; model.save('a.safetensors'); safetensors.safe_open('a.safetensors', 'numpy')",
+        "for _ in range(2):\n if np.float64(train()) > 0.9: best = model\nbest.eval()",
+        "for _ in range(2):\n if np.float64(train()) > 0.9: model.weight.save('a.npy')\nst.load('a.npy')",
         "model.weight.save('a.npy'); np.load('a.npy')",
     ],
 )
@@ -196,6 +204,40 @@ def test_a_process_that_the_script_starts_saves_nothing(run, tmp_path):
     command = "import shapetape as st; st.ones(1).save('a.npy')"
     passes(run(f"import subprocess; assert subprocess.run([sys.executable, '-c', {command!r}]).returncode"))
     assert not (tmp_path / "a.npy").exists()
+
+
+def test_a_branch_is_visited_for_as_long_as_it_brings_new_shapes(run):
+    run("""
+        positions, length = nn.Embedding(64, 4), 4
+        for step in range(1, 10**5):
+            if step % 2000 == 0:
+                length *= 2
+            train(positions(st.arange(length)).detach())  # error
+    """)
+
+
+def test_training_in_a_comprehension_a_generator_or_behind_a_thread_ends(run, monkeypatch):
+    monkeypatch.setattr("shapetape._dry_run.probes._SECONDS_TO_PASS", 0.1)
+    monkeypatch.setattr("shapetape._dry_run.script._SECONDS_TO_JOIN", 0.1)
+    output = passes(
+        run("""
+        import queue
+        def steps():
+            for step in range(10**9):
+                train()
+                yield step
+        for step in steps():
+            pass
+        batches = queue.Queue(2)
+        feeder = threading.Thread(target=lambda: any(map(batches.put, itertools.repeat(st.ones(8, 4)))))
+        feeder.start()
+        while (x := batches.get()) is not None:
+            train(x)
+        feeder.join()
+        print(len([train() for _ in range(10**5)]))
+    """)
+    )
+    assert "100000" in output
 
 
 def test_training_until_a_placeholder_says_stop_still_evaluates_and_ends_in_its_own_way(run):

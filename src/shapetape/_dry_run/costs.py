@@ -96,7 +96,7 @@ class Meter:
         self._parameters = self._parameters_in_use = self._most_parameters = 0
         # The count of operations at which the model was complete, and those at which the forward pass began
         # for the latest gradient and for the first of this step.
-        self._built = 0
+        self.built = 0
         self._gradient_began = self._step_began = math.inf
         # The parameters from before the run, by their arrays. They count once they are used.
         self._unused = {id(x._data): x for x in PARAMETERS.values()}
@@ -131,7 +131,7 @@ class Meter:
     def made(self, parameter: Value) -> None:
         """Note a new parameter. Drawing its first values is no part of a step."""
         self._count(parameter)
-        self._built = self.operations
+        self.built = self.operations
 
     def stepped(self) -> None:
         """An optimiser has finished a step."""
@@ -141,7 +141,7 @@ class Meter:
     def finish(self) -> None:
         """The run has ended."""
         self._parameters = self._parameters_in_use or self._parameters or self._most_parameters
-        self._offer(_WHOLE_RUN, self._built)
+        self._offer(_WHOLE_RUN, self.built)
         self._unused.clear()
 
     def operation(

@@ -7,6 +7,7 @@ import collections
 import itertools
 import linecache
 import os
+import re
 import traceback
 from collections.abc import Sequence
 from types import FrameType
@@ -27,6 +28,7 @@ _OURS = (ShapeError, TapeError, CaptureError, DeviceError)
 # What other values would not have raised.
 _ABOUT_VALUES = (ArithmeticError, LookupError, ValueError, StopIteration)
 _READERS = frozenset(("item", "numpy", "tolist", "data"))
+_SAVING = re.compile(r"save|dump|write", re.IGNORECASE)
 _HERE = os.path.dirname(__file__)
 
 
@@ -66,6 +68,8 @@ def failure_of(error: BaseException, script: str, run: DryRun, has_guessed: bool
         or _refuses_placeholder(error, frames[-1][0])
         or (has_guessed and bool(own) and _may_come_of_guesses(error, *own[0], incomplete))
     )
+    if has_guessed and not isinstance(error, _OURS):
+        is_doubtful |= any(_may_lack_a_branch(error, *place) for place in own[:1])
     return Failure(_message(error), places or [(script, 0)], not is_doubtful)
 
 
@@ -84,16 +88,44 @@ def _refuses_placeholder(error: BaseException, frame: FrameType) -> bool:
     return not isinstance(error, OSError) and any(isinstance(x, Placeholder) for x in frame.f_locals.values())
 
 
+def _tree_of(frame: FrameType) -> ast.Module:
+    try:
+        return ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def _statements_at(tree: ast.Module, line: int) -> list[ast.stmt]:
+    """From the outermost in."""
+    return [x for x in ast.walk(tree) if isinstance(x, ast.stmt) and x.lineno <= line <= (x.end_lineno or 0)]
+
+
+def _may_lack_a_branch(error: BaseException, frame: FrameType, line: int) -> bool:
+    """Whether it misses a variable or a file that a branch in a loop makes, as `if score > best:` does."""
+    tree = _tree_of(frame)
+    loops = (x for x in ast.walk(tree) if isinstance(x, (ast.For, ast.While)))
+    branches = {x for loop in loops for x in ast.walk(loop) if isinstance(x, (ast.If, ast.Match))}
+    inside = [node for branch in branches for node in ast.walk(branch)]
+    if isinstance(error, FileNotFoundError):
+        saves = any(isinstance(x, ast.Call) and _SAVING.search(ast.unparse(x.func)) for x in inside)
+        return saves and os.path.isdir(os.path.dirname(os.path.abspath(str(error.filename))))
+    if not isinstance(error, (NameError, AttributeError, TypeError)):
+        return False
+    assigned = {ast.unparse(x) for x in inside if isinstance(getattr(x, "ctx", None), ast.Store)}
+    variables = {**frame.f_globals, **frame.f_locals}
+    used = (x for statement in _statements_at(tree, line)[-1:] for x in ast.walk(statement))
+    return any(
+        isinstance(x, (ast.Name, ast.Attribute))
+        and isinstance(x.ctx, ast.Load)
+        and ast.unparse(x) in assigned
+        and _value_of(x, variables) is None
+        for x in used
+    )
+
+
 def _may_come_of_guesses(error: BaseException, frame: FrameType, line: int, incomplete: list[Any]) -> bool:
     """Whether the error is about values, and its statement uses some that the dry run may have made up."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
-    except SyntaxError:
-        return False
-    around = [
-        x for x in ast.walk(tree) if isinstance(x, ast.stmt) and x.lineno <= line <= (x.end_lineno or 0)
-    ]
-    if not around:
+    if not (around := _statements_at(_tree_of(frame), line)):
         return False
     statement = around[-1]
     parts: Sequence[ast.AST] = [

@@ -24,7 +24,7 @@ _TRAINING_BUDGET, _OTHER_BUDGET, _RESTLESS = 2_000, 50_000, 4
 _WATCHED, _LEAD = 3, 2
 # How often a loop jumps towards one condition. `step % 100 == 0 and step > warmup` needs several tries.
 _TRIES = 12
-_LONGEST_LIST = 1 << 22
+LONGEST_LIST = 1 << 22
 
 
 @dataclass(eq=False)
@@ -58,6 +58,8 @@ class Condition:
     may_count: bool
     left: Any = None
     tries: int = 0
+    # How many shapes the run had met when a loop last jumped to it.
+    seen: int | None = None
 
 
 @dataclass(eq=False)
@@ -170,6 +172,7 @@ class Loop:
             if self._aim is not None and self._aim[1] == rounds:
                 self._tries[self._aim[0]] += 1
                 self._aim[0].tries += 1
+                self._aim[0].seen = len(self._run.seen)
         self._aim = None
 
     def compares(self, condition: Condition, right: float) -> None:
@@ -205,7 +208,7 @@ class Loop:
         if added > 0 and restarts:
             self.stride = math.lcm(self.stride, max(growth.restarts // added, 1))
         elif added > 0 and self.skipped:
-            items.extend(list(items)[-added:] * min(self.skipped, _LONGEST_LIST // added))
+            items.extend(list(items)[-added:] * min(self.skipped, LONGEST_LIST // added))
         self._now[id(items)] = [len(items), items]
 
     def fills(self, growth: Growth, items: Any, is_own: bool) -> None:
@@ -230,6 +233,8 @@ class Loop:
         """The round at which the condition may next have another outcome."""
         is_covered = condition.branch.is_covered if condition.branch else condition.tries > 1
         if condition.remainder is not None:
+            # While each visit brings new shapes, as when a length doubles, the next is worth making.
+            is_covered &= condition.seen in (None, len(self._run.seen))
             slope = 1 if seen.slope is None else seen.slope
             if is_covered or not slope or seen.period < 1 or condition.tries >= _TRIES:
                 return math.inf
@@ -238,7 +243,9 @@ class Loop:
             # If the nearest multiples have not been enough, look further and further ahead.
             further = (
                 2 ** (condition.tries - 2) * seen.period
-                if condition.tries > 2 and distance > _LEAD * abs(slope)
+                if condition.tries > 2
+                and not (condition.branch and condition.branch.is_covered)
+                and distance > _LEAD * abs(slope)
                 else 0
             )
             return self.round + (distance + further) / abs(slope)

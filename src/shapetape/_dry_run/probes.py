@@ -18,7 +18,7 @@ import numpy as np
 from shapetape._core.user_code import Place
 from shapetape._core.value import Value
 from shapetape._dry_run.batches import Pace
-from shapetape._dry_run.loops import Condition, Growth, Loop, Site
+from shapetape._dry_run.loops import LONGEST_LIST, Condition, Growth, Loop, Site
 from shapetape._dry_run.placeholders import Placeholder, marked, plain
 from shapetape._dry_run.run import DryRun
 from shapetape._shapes.dim import StandIn
@@ -91,15 +91,23 @@ class Probes:
     def left(self, site: int, operand: Any) -> Any:
         """The left operand of a comparison or a remainder."""
         if self._watched:
-            self.sites[site].left = operand if type(operand) is int else None
+            condition: Condition = self.sites[site]
+            # A fraction such as `step / steps` counts too. In a `while` it may be the time, or a tolerance.
+            takes_reals = condition.branch is not None and condition.remainder is None
+            is_real = takes_reals and type(operand) is float and math.isfinite(operand)
+            condition.left = operand if type(operand) is int or is_real else None
         return operand
 
     def right(self, site: int, operand: Any) -> Any:
-        """The right one. A bound may be written as `1e6`."""
-        if self._watched and type(operand) in (int, float) and abs(operand) < 1 << 63:
-            condition: Condition = self.sites[site]
-            for loop in self._watched if condition.left is not None else ():
-                loop.compares(condition, operand)
+        """The right one. A bound may be written as `1e6`, or be the next of some milestones."""
+        if not self._watched or (left := self.sites[site].left) is None:
+            return operand
+        bound = operand
+        if type(operand) in (list, tuple, set, frozenset, dict, range) and len(operand) <= _SHORT_LIST:
+            bound = min((x for x in operand if type(x) is int and x >= left), default=None)
+        if type(bound) in (int, float) and abs(bound) < 1 << 63:
+            for loop in self._watched:
+                loop.compares(self.sites[site], bound)
         return operand
 
     def step(self, site: int, sign: int, counter: Any, amount: Any) -> Any:
@@ -139,8 +147,10 @@ class Probes:
             return marked(function(plain(argument)))
         return function(argument)
 
-    def counted(self, iterable: Iterable[Any]) -> Iterator[tuple[Any, int]]:
+    def counted(self, site: int, iterable: Iterable[Any]) -> Iterator[tuple[Any, int]]:
         """The items of a comprehension, each with how many it stands for: a first batch does for many."""
+        if isinstance(iterable, range) and iterable[_SHORT_LIST:]:
+            return self._counted_numbers(Loop(self._run, self.sites[site], sys._getframe(1).f_code), iterable)
         if isinstance(iterable, (list, tuple, str, range, Mapping, np.ndarray)):
             return zip(iterable, itertools.repeat(1))
         return self._counted(iter(iterable))
@@ -171,6 +181,17 @@ class Probes:
         for item in items:
             yield item, batches.stands_for
             batches.stands_for = 1
+
+    def _counted_numbers(self, loop: Loop, numbers: range) -> Iterator[tuple[int, int]]:
+        """The last stands for all that are skipped. Copies of one layer would not do for a model's many."""
+        built = self._run.meter.built
+        for number in numbers:
+            yield number, 1
+            if loop.next_round() and (loop.trains or built == self._run.meter.built):
+                if rest := numbers[loop.round :][:LONGEST_LIST]:
+                    self._skip(loop, len(rest) - 1)
+                    yield numbers[-1], len(rest)
+                return
 
     def _items(self, site: Site, code: CodeType, iterable: Iterable[Any]) -> Iterator[Any]:
         batches, kinds = self._run.batches, set[Any]()
@@ -203,9 +224,10 @@ class Probes:
     def _after(self, loop: Loop, items: Iterator[Any], most: float, kinds: set[Any]) -> Any:
         """The item after `most` others; or an earlier one, if it is the last or has new shapes."""
         deadline, item, passed = time.process_time() + _SECONDS_TO_PASS, _END, -1
+        calls = self._run.calls
         while passed < most:
-            # Numbers, as from a progress bar over a range, pass in bulk.
-            count = int(min(most - passed, _BULK)) if type(item) is int else 1
+            # Numbers, as from a progress bar over a range, pass in bulk, unless a generator works for each.
+            count = int(min(most - passed, _BULK)) if type(item) is int and calls == self._run.calls else 1
             with self._pace(Pace.PASSING if passed + count < most else Pace.EACH):
                 following = list(itertools.islice(items, count))
             item, passed = following[-1] if following else item, passed + len(following)

@@ -26,7 +26,7 @@ from shapetape._dry_run.probes import Probes
 PROBES = "__shapetape_probes__"
 
 _COUNT, _ITEM = "__shapetape_count__", "__shapetape_item__"
-_ORDERINGS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_ORDERINGS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn)
 _APPENDING, _ADDING = ("append", "extend"), ("insert", "appendleft", "add", "setdefault", "update")
 _SIGNS = {ast.Add: 1, ast.Sub: -1}
 _ABOUT_SHAPES = frozenset(("shape", "ndim", "dtype", "device", "size", "numel", "tape"))
@@ -150,7 +150,7 @@ class _Rewriter(_Transformer):
         if first.is_async or any(isinstance(x, (ast.NamedExpr, ast.Await)) for x in ast.walk(node)):
             return node
         first.target = ast.Tuple([first.target, ast.Name(_COUNT, ast.Store())], ast.Store())
-        first.iter = _call(first.iter, "counted", first.iter)
+        first.iter = _call(first.iter, "counted", self.site(Site(self.file, node.lineno)), first.iter)
         copies = ast.BinOp(ast.Tuple([node.elt], ast.Load()), ast.Mult(), ast.Name(_COUNT, ast.Load()))
         node.generators.append(ast.comprehension(ast.Name(_ITEM, ast.Store()), copies, [], 0))
         node.elt = ast.Name(_ITEM, ast.Load())

@@ -29,6 +29,8 @@ from shapetape._dry_run.rewriting import PROBES, rewritten
 from shapetape._dry_run.run import DryRun, running
 from shapetape._formats.atomic import STARTED_BY_DRY_RUN
 
+_SECONDS_TO_JOIN = 2.0
+
 
 class Outcome(NamedTuple):
     """What a dry run of a script found."""
@@ -78,10 +80,17 @@ def run_script(path: Path, arguments: Sequence[str] = (), shows_shapes: bool = F
     probes, script, failure = Probes(run), ModuleType("__main__"), None
     script.__file__, script.__loader__ = file, _Loader("__main__", file, probes, shows_shapes)
     argv = [str(path), *arguments]
-    with _as_main(script, argv, probes), files_spared(run), _in_new_threads(run), running(run):
+    with (
+        _as_main(script, argv, probes),
+        files_spared(run),
+        _in_new_threads(run, probes) as threads,
+        running(run),
+    ):
         try:
             with _exit_handlers():
                 script.__loader__.exec_module(script)
+                for thread in threads:  # As Python waits for them before it exits.
+                    thread.join()
         except (Exception, SystemExit) as error:
             failure = failure_of(error, file, run, probes.has_guessed)
     notes = list(probes.shortened), list(probes.unchecked)
@@ -124,9 +133,10 @@ def _exit_handlers() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _in_new_threads(run: DryRun) -> Iterator[None]:
-    """Threads that start inside the block, as one that saves in the background, are part of the dry run."""
-    start = threading.Thread.start
+def _in_new_threads(run: DryRun, probes: Probes) -> Iterator[list[threading.Thread]]:
+    """Threads that start inside the block are part of the dry run. Gives the user's own that are no daemons."""
+    awaited: list[threading.Thread] = []
+    start, join = threading.Thread.start, threading.Thread.join
 
     def start_dry(thread: threading.Thread) -> None:
         work = thread.run
@@ -137,7 +147,14 @@ def _in_new_threads(run: DryRun) -> Iterator[None]:
             work()
 
         thread.run = work_dry  # type: ignore[method-assign]
+        if not thread.daemon and is_users_file(sys._getframe(1).f_code.co_filename):
+            thread.daemon = True
+            awaited.append(thread)
         start(thread)
 
-    with mock.patch.object(threading.Thread, "start", start_dry):
-        yield
+    def join_briefly(thread: threading.Thread, timeout: float | None = None) -> None:
+        """One that feeds a shortened loop would wait for ever with its next batch."""
+        join(thread, _SECONDS_TO_JOIN if timeout is None and probes.shortened else timeout)
+
+    with mock.patch.multiple(threading.Thread, start=start_dry, join=join_briefly):
+        yield awaited
