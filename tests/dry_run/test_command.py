@@ -284,6 +284,19 @@ def test_a_loader_reads_two_batches_and_its_results_have_the_whole_length(run):
     assert "100 1003 13" in output
 
 
+def test_a_tensor_or_an_array_that_grows_over_a_loader_has_the_whole_length(run):
+    passes(
+        run("""
+        bank, scores = st.zeros(0, 3), None
+        for epoch in range(2):
+            for x in DataLoader(np.ones((43, 4)), 8):
+                bank = st.concat([bank, model(x).detach()])
+                scores = model(x).numpy() if scores is None else np.append(scores, model(x).numpy(), axis=0)
+        bank + st.ones(86, 3), scores + np.ones((86, 3)), bank.numpy() + scores
+    """)
+    )
+
+
 def test_the_last_batch_and_a_rare_branch_among_epochs_are_checked(run):
     loop = """
         step = 0

@@ -73,6 +73,6 @@ def findings_of(outcome: Outcome) -> list[Finding]:
         at(x, "note", "this assertion may depend on data, and was not checked") for x in outcome.unchecked
     ]
     if failure is not None:
-        why = f"the dry run ends here, at what may come of its placeholders or skipped rounds: {failure.message}"
+        why = f"the dry run ends here, at what its placeholders or skips may cause: {failure.message}"
         found.append(at(failure.places[0], "warning", why))
     return found

@@ -211,6 +211,16 @@ class Loop:
             items.extend(list(items)[-added:] * min(self.skipped, LONGEST_LIST // added))
         self._now[id(items)] = [len(items), items]
 
+    def missed_by_length(self, key: object, length: int) -> int:
+        """What an array that is joined to lacks for the skipped rounds, at its first join in a round."""
+        if key in self._now:
+            return 0
+        # If the first round had nothing to join to, all of it comes from the rounds so far.
+        added = length - self._before[key][0] if key in self._before else length // max(self._rounds_run, 1)
+        missed = max(added, 0) * self.skipped
+        self._now[key] = [length + missed]
+        return missed
+
     def fills(self, growth: Growth, items: Any, is_own: bool) -> None:
         """Note a collection that is added to. `is_own` tells that the loop's own function does it."""
         if (filling := self._filled.get(growth)) is None:

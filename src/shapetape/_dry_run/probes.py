@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from shapetape._core.axes import axes_of
+from shapetape._core.dispatch import relabel
 from shapetape._core.user_code import Place
 from shapetape._core.value import Value
 from shapetape._dry_run.batches import Pace
@@ -22,11 +24,13 @@ from shapetape._dry_run.loops import LONGEST_LIST, Condition, Growth, Loop, Site
 from shapetape._dry_run.placeholders import Placeholder, marked, plain
 from shapetape._dry_run.run import DryRun
 from shapetape._shapes.dim import StandIn
+from shapetape._tensor.methods.resizing import take_at
 
 # The items of a short list may each be something else, such as a model of its own.
 _SHORT_LIST = 100
 # An iterator that has not ended after so many items, or so much processor time, is taken to have no end.
 _MOST_PASSED, _SECONDS_TO_PASS = 1 << 20, 2.0
+_MOST_BYTES = 1 << 28
 _BULK = 1 << 14
 _END = object()
 _COLLECTIONS = (list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict)
@@ -135,6 +139,27 @@ class Probes:
                 loop.appends(growth, items)
             growth.length = len(items)
         return items
+
+    def lengthened(self, site: int, old: Any, new: Any) -> Any:
+        """`new`, which is `old` with something joined to it, and as much again for each skipped round."""
+        if not (self._watched and all(isinstance(x, (Value, np.ndarray)) for x in (old, new))):
+            return new
+        axes = [axis for axis, (a, b) in enumerate(zip(old.shape, new.shape)) if int(a) != int(b)]
+        if len(axes) != 1 or len(old.shape) != len(new.shape):
+            return new
+        axis, missed = axes[0], 0
+        for loop in self._watched:
+            missed += loop.missed_by_length(self.sites[site], int(old.shape[axis]) + missed)
+        length = int(new.shape[axis])
+        positions = np.arange(min(length + missed, LONGEST_LIST) if missed else 0) % length
+        if isinstance(new, np.ndarray):
+            fits = len(positions) * new.nbytes // length <= _MOST_BYTES
+            return new.take(positions, axis) if missed and fits else new
+        if not (missed or any(loop.is_cut for loop in self._watched)):
+            return new
+        # The count is only as good as the rounds are alike.
+        sizes = (*new.shape[:axis], self._run.sizes.unknown(len(positions) or length), *new.shape[axis + 1 :])
+        return relabel(take_at(new, positions, axis) if missed else new, axes_of(sizes))
 
     def converted(self, function: Callable[[Any], Any], argument: Any) -> Any:
         """`int(x)`, `float(x)` or `len(x)`, which Python would strip of being a placeholder."""

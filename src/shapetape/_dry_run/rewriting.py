@@ -7,6 +7,7 @@
 | `if a < b:`, `a % b` | `if reached() and left(a) < right(b):`, and a count of the runs of its body |
 | `n += k`, `n = n + k` | `n += step(n, k)` |
 | `xs.append(x)`, `xs[key] = x`, `xs = xs + [x]` | `grows(xs).append(x)`, and so on |
+| `xs = concat(xs, x)` | `xs = lengthened(xs, concat(xs, x))` |
 | `int(x)`, `float(x)`, `len(x)` | `converted(int, x)` |
 | `[f(x) for x in xs]` | `[y for x, n in counted(xs) for y in [f(x)] * n]` |
 | `next(xs)` | `each_batch(next, xs)` |
@@ -28,6 +29,7 @@ PROBES = "__shapetape_probes__"
 _COUNT, _ITEM = "__shapetape_count__", "__shapetape_item__"
 _ORDERINGS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn)
 _APPENDING, _ADDING = ("append", "extend"), ("insert", "appendleft", "add", "setdefault", "update")
+_JOINING = ("concat", "concatenate", "append", "vstack", "hstack", "column_stack")
 _SIGNS = {ast.Add: 1, ast.Sub: -1}
 _ABOUT_SHAPES = frozenset(("shape", "ndim", "dtype", "device", "size", "numel", "tape"))
 
@@ -62,6 +64,8 @@ class _Rewriter(_Transformer):
         super().__init__(file, probes)
         self._scope: ast.AST | None = None
         self._in_loop = False
+        # The variable to which the statement in hand assigns.
+        self._assigned: ast.expr | None = None
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if any("jit" in ast.unparse(x) for x in node.decorator_list):
@@ -103,7 +107,9 @@ class _Rewriter(_Transformer):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self._assigned = node.targets[0] if _is_variable(node.targets[0]) else None
         self.generic_visit(node)
+        self._assigned = None
         if isinstance(node.value, (ast.Compare, ast.BoolOp)):
             self._watch(node.value, None)
         elif _is_variable(target := node.targets[0]):
@@ -132,6 +138,10 @@ class _Rewriter(_Transformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         function, name = node.func, None if node.keywords else getattr(node.func, "id", None)
+        if self._assigned and getattr(function, "attr", None) in _JOINING:
+            parts = (part for x in node.args for part in getattr(x, "elts", (x,)))
+            if old := next((x for x in parts if ast.unparse(x) == ast.unparse(self._assigned)), None):
+                return _call(node, "lengthened", self.site(object()), copy.deepcopy(old), node)
         if isinstance(function, ast.Attribute) and function.attr in (*_APPENDING, *_ADDING):
             function.value = self._growing(function.value, appends=function.attr in _APPENDING)
         elif name == "next":

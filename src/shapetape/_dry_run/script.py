@@ -134,7 +134,7 @@ def _exit_handlers() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _in_new_threads(run: DryRun, probes: Probes) -> Iterator[list[threading.Thread]]:
-    """Threads that start inside the block are part of the dry run. Gives the user's own that are no daemons."""
+    """Threads that start inside the block are part of the dry run. Gives those to wait for at its end."""
     awaited: list[threading.Thread] = []
     start, join = threading.Thread.start, threading.Thread.join
 
