@@ -109,7 +109,8 @@ def window(starts: Shape, sizes: Shape, steps: Shape) -> tuple[Any, ...]:
 
 
 def _unslice(xp: Any, x: Array, shape: Shape, starts: Shape, steps: Shape) -> Array:
-    result = xp.zeros(shape, x.dtype)
+    # In the layout of `x`, unless that is a broadcast: padding must not transpose a channels-last image.
+    result = xp.zeros(shape, x.dtype) if 0 in x.strides else xp.zeros_like(x, shape=shape)
     result[window(starts, x.shape, steps)] = x
     return result
 

@@ -71,12 +71,12 @@ class _Schedule:
         for_threads = ceil_div(wanted, phases * largest(1, count // _FEWEST_PIXELS))
         self.blocks = smallest(bundles, largest(ceil_div(bundles, max(1, fitting)), for_threads))
         self.parts = smallest(ceil_div(wanted, phases * self.blocks), ceil_div(count, tile.rows))
+        self.tasks = 1 + smallest(wanted - 1, 1) * (self.parts * phases * self.blocks - 1)
         if phases > 1:
             # Phases write between one another's pixels, so each part should stay in the cache for the next.
             fitting = phases * count * tiling.channels * size // (target.l2_bytes // 2)
             self.parts = largest(self.parts, smallest(fitting, count // max(_FEWEST_PIXELS, 8 * self.depth)))
         self.units = self.parts * phases * self.blocks
-        self.tasks = 1 + smallest(wanted - 1, 1) * (self.units - 1)
         self.block_columns = ceil_div(bundles, self.blocks) * bundle_columns
         strips = target.l1_bytes // 4 // (self.block_columns * size * tile.rows)
         self.block_pixels = largest(_FEWEST_STRIPS, strips) * tile.rows

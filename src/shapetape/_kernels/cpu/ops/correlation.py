@@ -15,7 +15,7 @@ from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, Builder, ceil_div, r
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.ops.packing import store_transposed
-from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
+from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue, Stream
 from shapetape._kernels.cpu.ops.tile import Matrix
 from shapetape._kernels.cpu.ops.window_tile import Panel, Product, Tiling, fill_up, pixels, window
 from shapetape._kernels.cpu.ops.winograd_correlation import winograd_correlation
@@ -52,7 +52,7 @@ def correlations_kernel(correlations: Correlations, target: Target) -> Kernel:
             number, index = b.unravel(unit, [correlations.count, plan.tiling.panels])
             panel, start = plan.tiling.panel(index), number * plan.pixels
             filters = Matrix(result, plan.rows).at(number * plan.tiling.channels + panel.channel)
-            summer.sum(start, start + plan.pixels, (index, index + 1), sums)
+            summer.sum(start, start + plan.pixels, (index, index + 1), sums, filters.start)
             store_transposed(Matrix(sums, plan.width), plan.rows, panel.columns, filters)
 
     return Kernel(target, buffer_dtypes([each.source, each.change, each.result]), (Stage(tasks, emit),))
@@ -126,14 +126,25 @@ class _Summer:
             (self.rows + number).store(b.offset(position, correlation.source.strides))
         fill_up(self.rows, b.index(schedule.rows), tiling.tile.rows)
 
-    def sum(self, start: Register, stop: Register, panels: tuple[Register, Register], sums: Pointer) -> None:
-        """Set `sums` to a range of panels, summed over a range of pixels."""
+    def sum(
+        self,
+        start: Register,
+        stop: Register,
+        panels: tuple[Register, Register],
+        sums: Pointer,
+        filters: Pointer | None = None,
+    ) -> None:
+        """Set `sums` to a range of panels, summed over some pixels. `filters` are written next."""
         b, schedule, tiling, windows = self.b, self.schedule, self.tiling, self.correlation.windows
         streams = tiling.correlation_streams(self.correlation, self.source, self.change, panels)
         tiles = (panels[1] - panels[0]) * ceil_div(schedule.rows, tiling.tile.rows)
         for top in b.loop(start, stop, schedule.block_pixels):
             bottom = b.minimum(top + schedule.block_pixels, stop)
             self.queue.fill(streams, bottom, bottom + (bottom - top), windows.grid, tiles)
+            if filters is not None:
+                count = b.select(bottom.equals(stop), tiling.written(panels)[1], 0)
+                rows = Stream(filters, (0, 0, schedule.rows), schedule.rows)
+                self.queue.extend([rows], 0, count, (1, tiling.channels), tiles)
             for number, image, row, column in pixels(b, top, bottom, *windows.grid):
                 position = image, 0, row * windows.down.stride, column * windows.across.stride
                 (self.steps + number).store(b.offset(position, self.correlation.source.strides))

@@ -48,7 +48,7 @@ def pack_panels(
 
 
 def store_transposed(source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
-    """Write the transpose of `source`, whose rows are whole vectors. Nothing else of `into` is touched."""
+    """Write the transpose of `source`. Unlike `pack`, this touches nothing else of `into`."""
     b = source.start.builder
     numbers = map(b.index, (source.stride, into.stride, rows, columns))
     b.subroutine(_store_transposed, None, source.start, into.start, *numbers)
@@ -56,15 +56,17 @@ def store_transposed(source: Matrix, rows: Index, columns: Index, into: Matrix) 
 
 def _store_transposed(b: Builder, _: None, source: Pointer, into: Pointer, *numbers: Register) -> None:
     stride, into_stride, rows, columns = numbers
-    lanes = b.target.lanes(source.dtype)
-    for column in b.loop(0, columns, lanes):
-        # Past the edges, the last row is read again, and the last column is written again, and last.
-        lines = [into + b.minimum(column + lane, columns - 1) * into_stride for lane in range(lanes)]
-        for row, mask in b.chunks(0, rows, lanes):
-            places = [row + n if mask is None else b.minimum(row + n, rows - 1) for n in range(lanes)]
-            square = b.transpose([(source + column + place * stride).load(lanes) for place in places])
-            for line, vector in reversed(list(zip(lines, square))):
-                (line + row).store(vector, mask)
+    side = min(b.target.vector_bytes, _WIDEST_TRANSPOSE_BYTES) // ITEM_SIZE[source.dtype]
+    whole = b.select(rows >= side, columns // side * side, 0)
+    for column in b.loop(0, whole, side):
+        for position in b.loop(0, rows, side):
+            row = b.minimum(position, rows - side)  # The last square overlaps the one before.
+            square = [(source + column + (row + n) * stride).load(side) for n in range(side)]
+            for n, vector in enumerate(b.transpose(square)):
+                (into + (column + n) * into_stride + row).store(vector)
+    for column in b.loop(whole, columns):
+        for row in b.loop(0, rows):
+            (into + column * into_stride + row).store((source + row * stride + column).load())
 
 
 def _pack_panels(b: Builder, width: int, source: Pointer, into: Pointer, *numbers: Register) -> None:

@@ -43,14 +43,19 @@ class PrefetchQueue(NamedTuple):
         self, streams: Sequence[Stream], start: Register, stop: Register, grid: Sequence[Index], tiles: Index
     ) -> None:
         """Start again with some pixels of a batch of `grid`s, which so many tiles will share out."""
-        b = start.builder
         for word in (_NEXT, _END):
-            (self.words + word).store(b.index(_ENTRIES))
+            (self.words + word).store(start.builder.index(_ENTRIES))
+        self.extend(streams, start, stop, grid, tiles)
+
+    def extend(
+        self, streams: Sequence[Stream], start: Index, stop: Index, grid: Sequence[Index], tiles: Index
+    ) -> None:
+        """Like `fill`, but keeps what is there."""
+        b = self.words.builder
         for pointer, strides, elements in streams:
             size = ITEM_SIZE[pointer.dtype]
-            numbers = (b.index(number) * size for number in (*strides, elements))
-            first = pointer.viewed_as("uint8")
-            b.subroutine(_list_lines, None, self.words, first, start, stop, *map(b.index, grid), *numbers)
+            numbers = *map(b.index, (start, stop, *grid)), *(b.index(x) * size for x in (*strides, elements))
+            b.subroutine(_list_lines, None, self.words, pointer.viewed_as("uint8"), *numbers)
         (self.words + _SHARE).store(((self.words + _END).load() - _ENTRIES + tiles - 1) // tiles)
 
     def steps(self, depth: Register, lines: int) -> Iterator[Register]:
