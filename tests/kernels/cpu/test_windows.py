@@ -81,6 +81,7 @@ CONVOLUTIONS = {
     "odd": (7, 1, 13, 27, square(13, 3, padding=1), 7),
     "stem": (1, 1, 3, 70, square(30, 7, stride=2, padding=3)),
     "deep": (1, 1, 256, 41, square(5, 3, padding=1)),
+    "deeper than the cache": (1, 1, 1051, 67, Windows(slide(3, 2), slide(9, 2, 3))),
     "wide and pointwise": (2, 1, 3, 300, square(7, 1, stride=2), 1),
     "grouped": (3, 3, 2, 5, Windows(slide(9, 2, 3, 2, 4), slide(11, 4, 2, 3, 1)), 3),
     "many small groups": (4, 43, 2, 6, square(9, 3, padding=1)),

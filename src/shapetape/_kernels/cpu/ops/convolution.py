@@ -32,7 +32,8 @@ from shapetape._kernels.specs.convolution import Convolution
 # Each unit packs weights for itself, which takes about as long as using them on a few pixels.
 _FEWEST_PIXELS = 256
 _MOST_COLUMNS = 256
-_FEWEST_STRIPS = 2
+_FEWEST_STRIPS, _DEEP_STRIPS = 2, 24
+_SLAB_STEPS = 576
 _EPILOGUE_COST = 4
 
 
@@ -79,7 +80,9 @@ class _Schedule:
         self.units = self.parts * phases * self.blocks
         self.block_columns = ceil_div(bundles, self.blocks) * bundle_columns
         strips = target.l1_bytes // 4 // (self.block_columns * size * tile.rows)
-        self.block_pixels = largest(_FEWEST_STRIPS, strips) * tile.rows
+        # A panel that would crowd the second cache goes through a larger block of pixels, a slab at a time.
+        self.is_deep = self.depth * tile.columns * size > target.l2_bytes // 2
+        self.block_pixels = largest(_DEEP_STRIPS if self.is_deep else _FEWEST_STRIPS, strips) * tile.rows
 
 
 class _Task:
@@ -139,8 +142,13 @@ class _Task:
         for index in b.loop(self.first, self.last):
             panel = tiling.panel(index)
             start = self.pointers[source.slot] + panel.source_channel
-            product = Product(start, self.rows, self.steps, depth, self._packed(index), *self.queue)
-            tiling.multiply(panel, product, bottom - top, self.sums.at(0, panel.channel - first), False)
+            sums, is_deep = self.sums.at(0, panel.channel - first), self.schedule.is_deep
+            # A phase without taps still has to write its zeros.
+            for step in b.loop(0, b.maximum(depth, 1), _SLAB_STEPS) if is_deep else [b.index(0)]:
+                count = b.minimum(depth - step, _SLAB_STEPS) if is_deep else depth
+                packed = self._packed(index) + step * self.tile.columns
+                product = Product(start, self.rows, self.steps + step, count, packed, *self.queue)
+                tiling.multiply(panel, product, bottom - top, sums, step > 0)
 
     def _finish(self, top: Register, bottom: Register) -> None:
         for number, image, row, column in pixels(self.b, top, bottom, self.down.results, self.across.results):

@@ -25,6 +25,8 @@ from shapetape._kernels.specs.convolution import Correlation, Correlations
 
 # So many rows of a panel are transposed at a time, from the first cache.
 _ROWS_AT_ONCE = 64
+# Sums that do not fit the second cache are added to less often.
+_LONGER_FOR_DEEP = 3
 
 
 def correlation_kernel(correlation: Correlation, target: Target) -> Kernel:
@@ -58,8 +60,9 @@ def correlations_kernel(correlations: Correlations, target: Target) -> Kernel:
     return Kernel(target, buffer_dtypes([each.source, each.change, each.result]), (Stage(tasks, emit),))
 
 
-def _blocks(panels: int, tasks: int, pixel_blocks: int, is_large: bool) -> int:
-    return min(panels, tasks) if is_large or pixel_blocks < tasks else 1
+def _blocks(panels: int, tasks: int, pixel_blocks: int, fitting: int) -> int:
+    """`fitting` is how many blocks it takes for the sums of each to stay in the second cache."""
+    return min(panels, max(tasks, fitting)) if fitting > 1 or pixel_blocks < tasks else 1
 
 
 class _Schedule:
@@ -75,12 +78,14 @@ class _Schedule:
         self.part_size = tiling.panels * self.panel_size
         # A packed panel and the lines of the source that one run of tiles reads share the first cache.
         self.block_pixels = target.l1_bytes * 3 // 8 // max(CACHE_LINE, self.width * dtype.itemsize)
+        if self.panel_size * dtype.itemsize > target.l2_bytes // 2:
+            self.block_pixels *= _LONGER_FOR_DEEP
 
         vectors = self.part_size // tiling.lanes
         wanted = target.tasks(vectors * self.pixels, self.pixels * tiling.panels)
         # Each part has sums of its own, so a large weight is shared out by panels instead.
-        large = self.part_size * dtype.itemsize > target.l2_bytes // 2
-        self.blocks = lift(_blocks, tiling.panels, wanted, self.pixels // self.block_pixels, large)
+        fitting = ceil_div(self.part_size * dtype.itemsize, target.l2_bytes // 2)
+        self.blocks = lift(_blocks, tiling.panels, wanted, self.pixels // self.block_pixels, fitting)
         self.parts = smallest(ceil_div(wanted, self.blocks), self.pixels)
         self.tasks = self.parts * self.blocks
         self.final_tasks = target.tasks(vectors * (self.parts + tiling.lanes), tiling.panels)

@@ -12,6 +12,7 @@ from shapetape._kernels.cpu.kernel import Kernel, Stage, buffer_dtypes
 from shapetape._kernels.cpu.llvm.builder import Builder, ceil_div, round_up
 from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
+from shapetape._kernels.cpu.ops.packing import store_transposed
 from shapetape._kernels.cpu.ops.prefetch import PrefetchQueue
 from shapetape._kernels.cpu.ops.tile import Matrix, multiply_tile
 from shapetape._kernels.cpu.ops.window_tile import Panel, Tiling, pixels
@@ -125,7 +126,5 @@ class _Schedule:
                         total.value += places.at(0, part * self.part_size).at(place).start.load(lanes)
                 for tap, value in enumerate(both_ways(to_weight, [total.value for total in totals])):
                     taps.at(tap, column).start.store(value)
-            for column in b.loop(0, panel.columns):
-                filter_start = result + ((panel.channel + column) * inputs + channel) * 9
-                for tap in range(9):
-                    (filter_start + tap).store(taps.at(0, column).at(tap).start.load())
+            filters = Matrix(result, inputs * 9).at(panel.channel, channel * 9)
+            store_transposed(taps, 9, panel.columns, filters)
