@@ -55,3 +55,11 @@ def test_leads_and_chart():
     widths = [float(bar.get("width")) for bar in picture.findall("{*}rect")]
     assert [round(width / widths[0]) for width in widths] == [1, 4, 8, 5, 3, 6]
     assert {"a<b", markdown.milliseconds(8e-3)} <= set(picture.itertext())
+
+
+def test_the_models_table_gives_the_mean_and_the_worst_case():
+    def result(name, compiled, eager):
+        return training.Result(name, dict(zip(training.LABELS, (compiled, eager, 12.0, 9.0, 8.0, 10.0))), 1.0)
+
+    table = training.report_models([result("a", 4.0, 12.0), result("b", 1.0, 3.0)])
+    assert table.endswith("| Geometric mean | 4.00× | 2.00× |\n| Worst case | 2.00× | 1.00× |")

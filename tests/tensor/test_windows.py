@@ -158,3 +158,25 @@ def test_unequal_bins_agree_with_pytorch_at_ties_and_infinities(name, prepare):
     expected.backward(torch.tensor(change))
     for got, want in zip(prepare(pooled)(st.tensor(x), st.tensor(change)), (expected.detach(), leaf.grad)):
         np.testing.assert_allclose(got.numpy(), want, rtol=1e-5)
+
+
+def test_per_example_gradients_of_a_weight_can_be_differentiated_and_batched_again():
+    def loss(weight, images):
+        return nn.conv2d(images, weight, stride=2, padding=1, groups=2).sin().sum()
+
+    def by_vmap(weight, parts):
+        return (
+            st.vmap(st.vmap(st.grad(loss), in_axes=(None, 0)), in_axes=(None, 0))(weight, parts)
+            .square()
+            .sum()
+        )
+
+    def by_loop(weight, parts):
+        return sum(st.grad(loss)(weight, images).square().sum() for row in parts for images in row)
+
+    rng = np.random.default_rng(0)
+    operands = [st.tensor(rng.normal(size=shape), "float64") for shape in ((6, 2, 3, 3), (2, 3, 2, 4, 5, 7))]
+    expected = st.value_and_grad(by_loop)(*operands)
+    for got, want in zip(st.value_and_grad(by_vmap)(*operands), expected):
+        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-10)
+    assert st.compile(by_vmap)(*operands).item() == pytest.approx(expected[0].item(), 1e-10)
