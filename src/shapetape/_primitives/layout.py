@@ -110,7 +110,7 @@ def window(starts: Shape, sizes: Shape, steps: Shape) -> tuple[Any, ...]:
 
 def _unslice(xp: Any, x: Array, shape: Shape, starts: Shape, steps: Shape) -> Array:
     # In the layout of `x`, unless that is a broadcast: padding must not transpose a channels-last image.
-    result = xp.zeros(shape, x.dtype) if 0 in x.strides else xp.zeros_like(x, shape=shape)
+    result = np.zeros_like(x, shape=shape) if xp is np and all(x.strides) else xp.zeros(shape, x.dtype)
     result[window(starts, x.shape, steps)] = x
     return result
 
