@@ -124,13 +124,13 @@ CONTENDERS: dict[str, Callable[[Setting], Generate]] = {
 }
 
 
-def prepare(name: str, scratch: Path, export: bool) -> tuple[Setting, list[int], int]:
+def prepare(name: str, exported: Path, export: bool) -> tuple[Setting, list[int], int]:
     """Download and export the model. Returns the setting, the prompt, and the bytes of bfloat16 weights."""
     import shapetape as st
     from examples import llama
 
-    setting = Setting(llama.locate(name), scratch / "model.onnx", st.get_num_threads())
-    model = llama.load_model(setting.folder, "float32")
+    setting = Setting(llama.locate(name), exported, st.get_num_threads())
+    model = llama.load_model(setting.folder, "float32" if export else "bfloat16")
     if export:
         llama.export(model, setting.exported, cached=True)
     # Of an embedding that the head does not share, a token reads one row.
@@ -182,11 +182,13 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a regular expression for the other contenders' names")
+    parser.add_argument("--onnx", type=Path, help="keep the exported file here, for the next run")
     options = parser.parse_args()
     names = [name for name in CONTENDERS if name == OURS or re.search(options.only, name)]
     with tempfile.TemporaryDirectory() as scratch:
-        export = any(CONTENDERS[name] is with_onnxruntime for name in names)
-        setting, prompt, size = alone(prepare, options.model, Path(scratch), export)
+        exported = options.onnx or Path(scratch, "model.onnx")
+        export = with_onnxruntime in map(CONTENDERS.get, names) and not exported.exists()
+        setting, prompt, size = alone(prepare, options.model, exported, export)
         results = {x: alone(measure, x, setting, prompt, options.tokens, options.rounds) for x in names}
     ours, expected = results[OURS], results.get(REFERENCE, results[OURS]).tokens
     print(f"A prompt of {len(prompt)} tokens and {options.tokens} more, on {setting.threads} threads.\n")
