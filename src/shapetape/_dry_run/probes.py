@@ -106,7 +106,7 @@ class Probes:
         """The right one. A bound may be written as `1e6`, or be the next of some milestones."""
         if not self._watched or (left := self.sites[site].left) is None:
             return operand
-        bound = operand
+        bound: Any = operand
         if type(operand) in (list, tuple, set, frozenset, dict, range) and len(operand) <= _SHORT_LIST:
             bound = min((x for x in operand if type(x) is int and x >= left), default=None)
         if type(bound) in (int, float) and abs(bound) < 1 << 63:
