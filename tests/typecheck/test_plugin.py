@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from shapetape.mypy_plugin import plugin
-from tests.support.checkers import WITH_PLUGIN, configure, reports, run
+from tests.support.checkers import WITH_PLUGIN, configure, once, reports, run
 
 LAYERS = """\
 from typing import Generic, TypeVar
@@ -65,70 +65,22 @@ def write_project(folder, width):
 
 
 def revealed(output):
-    return [
-        text.removeprefix("note: Revealed shape is ") for texts in reports(output).values() for text in texts
-    ]
+    said = about("user", output).values()
+    return [text.removeprefix("note: Revealed shape is ") for texts in said for text in texts]
 
 
-@pytest.fixture
-def warm(checked, tmp_path):
-    """A folder whose cache already holds the library."""
-    shutil.copytree(checked[1] / ".mypy_cache", tmp_path / ".mypy_cache")
-    configure(tmp_path)
-    return tmp_path
-
-
-def test_types_come_back_from_the_cache_and_follow_an_edit(warm):
-    (warm / "layers.py").write_text(LAYERS.format(factor=2))
-    (warm / "user.py").write_text(USER)
-    assert reports(run("mypy", "layers.py", cwd=warm)) == {}
-    assert revealed(run("mypy", "user.py", cwd=warm)) == ["(6,)", "(4,)", "(2,)"]
-    (warm / "layers.py").write_text(LAYERS.format(factor=10))
-    assert revealed(run("mypy", "user.py", cwd=warm)) == ["(30,)", "(20,)", "(10,)"]
-
-
-def test_a_changed_constant_reaches_a_module_that_imports_it_only_through_another(warm):
-    write_project(warm, width=4)
-    assert reports(run("mypy", "train.py", cwd=warm)) == {}
-    write_project(warm, width="1 + 2")
-    assert reports(run("mypy", "train.py", cwd=warm)) == ACROSS_FILES
-
-
-def test_long_chains_and_nested_divisions_are_checked_to_their_end(warm):
-    (warm / "long.py").write_text(
+def write_one_offs(folder, library):
+    (folder / "long.py").write_text(
         "import shapetape as st\nfrom shapetape import nn\nclass B(st.Dim): ...\n"
         + " >> ".join(["nn.Linear(4, 4)"] * 200)
         + " >> nn.Linear(5, 4)\ndef grow(x: st.Tensor1D[B]) -> None:\n"
         + "    x = st.concat([x, x[::2]])\n" * 40
         + "    x.sum(axis=1)\n"
     )
-    said = reports(run("mypy", "long.py", cwd=warm))
-    assert sorted(said) == [("long", 4), ("long", 46)]
-    assert "layer 200 (Linear)" in said["long", 4][0]
-
-
-def test_the_daemon_follows_an_edit(tmp_path):
-    configure(tmp_path)
-    (tmp_path / "layers.py").write_text(LAYERS.format(factor=2))
-    (tmp_path / "user.py").write_text(USER)
-    write_project(tmp_path, width=4)
-    try:
-        first = run("mypy.dmypy", "run", "--timeout", "120", "--", "user.py", "train.py", cwd=tmp_path)
-        write_project(tmp_path, width="1 + 2")
-        (tmp_path / "layers.py").write_text(LAYERS.format(factor=10))
-        second = run("mypy.dmypy", "check", "user.py", "train.py", cwd=tmp_path)
-    finally:
-        run("mypy.dmypy", "kill", cwd=tmp_path)
-    assert revealed(first) == ["(6,)", "(4,)", "(2,)"]
-    assert {place: said for place, said in reports(second).items() if place[0] == "train"} == ACROSS_FILES
-    assert [text for text in revealed(second) if text[0] == "("] == ["(30,)", "(20,)", "(10,)"]
-
-
-def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):
     strict = "# mypy: enable-error-code=unknown-size\n"
     for name in ("accepted_attention.py", "accepted_convolutional.py"):
-        (warm / name).write_text(strict + (checked[1] / name).read_text())
-    (warm / "lossy.py").write_text(
+        (folder / name).write_text(strict + (library / name).read_text())
+    (folder / "lossy.py").write_text(
         f"{strict}import shapetape as st\n"
         "from typing import Any\n"
         "def f(n: int, text: str, layer: Any, scale: float) -> None:\n"
@@ -142,18 +94,10 @@ def test_the_strict_setting_reports_where_a_size_becomes_unknown(warm, checked):
         "    st.nn.Sequential(*layers)(st.ones(2)).sum()\n"
         "    {'a': st.nn.ReLU(), 'b': st.nn.GELU()}['a'](st.ones(2)).sum()\n"
     )
-    assert reports(run("mypy", ".", cwd=warm)) == {
-        ("lossy", 5): ["error: zeros: the result has an unknown size: (?, 3)  [unknown-size]"],
-        ("lossy", 7): ["error: Linear: out_features is an unknown size  [unknown-size]"],
-        ("lossy", 9): ["error: layer: the result has an unknown rank  [unknown-size]"],
-        ("lossy", 11): ["error: Module: the result has an unknown rank  [unknown-size]"],
-        ("lossy", 12): ["error: Sequential: the result has an unknown rank  [unknown-size]"],
-    }
 
 
-def test_it_hides_neither_other_plugins_nor_mypys_own_and_reads_the_new_generic_syntax(tmp_path):
-    configure(tmp_path, WITH_PLUGIN.rstrip() + ", pydantic.mypy\npython_version = 3.12\n")
-    (tmp_path / "mixed.py").write_text(
+def write_mixed(folder):
+    (folder / "mixed.py").write_text(
         "import functools, pydantic, shapetape as st\n"
         "from typing import Literal as L\n"
         "from shapetape import Add, Tape, Tensor1D, nn\n"
@@ -172,15 +116,121 @@ def test_it_hides_neither_other_plugins_nor_mypys_own_and_reads_the_new_generic_
         "functools.partial(Grow(2).forward, 1, 2)\n"
         "for grow in [Grow(2), Grow(3)]: grow(st.ones(2))\n"
     )
-    said = {
-        line: texts[0]
-        for (stem, line), texts in reports(run("mypy", ".", cwd=tmp_path)).items()
-        if stem == "mixed"
+
+
+def about(stem, output):
+    return {place: texts for place, texts in reports(output).items() if place[0] == stem}
+
+
+@pytest.fixture(scope="module")
+def runs(checked, tmp_path_factory):
+    """What mypy says on a warm cache: at first, with one more module, and after two edits."""
+
+    def check(folder):
+        shutil.copytree(checked[1] / ".mypy_cache", folder / ".mypy_cache")
+        configure(folder)
+        (folder / "layers.py").write_text(LAYERS.format(factor=2))
+        write_project(folder, width=4)
+        write_one_offs(folder, checked[1])
+        first = run("mypy", ".", cwd=folder)
+        (folder / "user.py").write_text(USER)
+        second = run("mypy", "user.py", cwd=folder)
+        (folder / "layers.py").write_text(LAYERS.format(factor=10))
+        write_project(folder, width="1 + 2")
+        return first, second, run("mypy", "user.py", "train.py", cwd=folder)
+
+    return once(tmp_path_factory, "warm", check)[0]
+
+
+@pytest.fixture(scope="module")
+def daemon_runs(tmp_path_factory):
+    """What the daemon says before and after two edits, beside another plugin and for a newer Python."""
+
+    def check(folder):
+        configure(folder, WITH_PLUGIN.rstrip() + ", pydantic.mypy\npython_version = 3.12\n")
+        (folder / "layers.py").write_text(LAYERS.format(factor=2))
+        (folder / "user.py").write_text(USER)
+        write_project(folder, width=4)
+        write_mixed(folder)
+        files = "user.py", "train.py", "mixed.py"
+        try:
+            first = run("mypy.dmypy", "run", "--timeout", "120", "--", *files, cwd=folder)
+            write_project(folder, width="1 + 2")
+            (folder / "layers.py").write_text(LAYERS.format(factor=10))
+            return first, run("mypy.dmypy", "check", *files, cwd=folder)
+        finally:
+            run("mypy.dmypy", "kill", cwd=folder)
+
+    return once(tmp_path_factory, "daemon", check)[0]
+
+
+def test_types_come_back_from_the_cache_and_follow_an_edit(runs):
+    assert about("layers", runs[0]) == {}
+    assert revealed(runs[1]) == ["(6,)", "(4,)", "(2,)"]
+    assert revealed(runs[2]) == ["(30,)", "(20,)", "(10,)"]
+
+
+def test_a_changed_constant_reaches_a_module_that_imports_it_only_through_another(runs):
+    assert about("train", runs[0]) == about("model", runs[0]) == {}
+    assert about("train", runs[2]) == ACROSS_FILES
+
+
+def test_long_chains_and_nested_divisions_are_checked_to_their_end(runs):
+    said = about("long", runs[0])
+    assert sorted(said) == [("long", 4), ("long", 46)]
+    assert "layer 200 (Linear)" in said["long", 4][0]
+
+
+def test_the_strict_setting_reports_where_a_size_becomes_unknown(runs):
+    assert about("accepted_attention", runs[0]) == about("accepted_convolutional", runs[0]) == {}
+    assert about("lossy", runs[0]) == {
+        ("lossy", 5): ["error: zeros: the result has an unknown size: (?, 3)  [unknown-size]"],
+        ("lossy", 7): ["error: Linear: out_features is an unknown size  [unknown-size]"],
+        ("lossy", 9): ["error: layer: the result has an unknown rank  [unknown-size]"],
+        ("lossy", 11): ["error: Module: the result has an unknown rank  [unknown-size]"],
+        ("lossy", 12): ["error: Sequential: the result has an unknown rank  [unknown-size]"],
     }
+
+
+def test_the_daemon_follows_an_edit(daemon_runs):
+    first, second = daemon_runs
+    assert revealed(first) == ["(6,)", "(4,)", "(2,)"]
+    assert about("train", first) == {}
+    assert about("train", second) == ACROSS_FILES
+    assert revealed(second) == ["(30,)", "(20,)", "(10,)"]
+
+
+def test_it_hides_neither_other_plugins_nor_mypys_own_and_reads_the_new_generic_syntax(daemon_runs):
+    said = {line: texts[0] for (_, line), texts in about("mixed", daemon_runs[0]).items()}
     assert sorted(said) == [14, 15, 16]
     assert said[14] == "note: Revealed shape is (Width + 1,)"
     assert 'Unexpected keyword argument "depth"' in said[15]
     assert "Too many arguments" in said[16]
+
+
+def test_a_fault_in_the_plugin_costs_one_result_and_not_the_check(checked, tmp_path):
+    shutil.copytree(checked[1] / ".mypy_cache", tmp_path / ".mypy_cache")
+    configure(tmp_path)
+    (tmp_path / "faulty.py").write_text(
+        "import shapetape as st\n"
+        "class Net(st.nn.Module): ...\n"
+        "def first(n: int) -> None:\n"
+        "    with open('a'): st.ones(n)\n"
+        "def second(n: int) -> None:\n"
+        "    st.ones(n) @ st.ones(n + 1)\n"
+    )
+    code = (
+        "import ast, mypy.main, shapetape.mypy_plugin._router as router; "
+        "from shapetape.mypy_plugin._interpreter import roots, statements; "
+        "statements._STATEMENTS[ast.With] = router._attributes.prepare_model = None; "
+        "mypy.main.main(args=['faulty.py'])"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    said = reports(done.stdout)
+    assert "plugin failed here" in said["faulty", 1][0] and "plugin failed here" in done.stderr
+    assert "inner dimensions differ" in said["faulty", 6][0]
 
 
 @pytest.mark.parametrize("version", ["1.4.1", "3.0.0+dev.abc"])

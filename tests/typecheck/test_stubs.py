@@ -2,15 +2,14 @@
 
 import ast
 import inspect
-import shutil
 from pathlib import Path
 
 import pytest
 
 import shapetape
 import shapetape.nn
-from stubs.generator import PACKAGE, stubs
-from tests.support.checkers import WITH_PLUGIN, configure, reports, run
+from stubs.generator import stubs
+from tests.support.checkers import WITH_PLUGIN, run
 from tests.support.programs import ROOT
 
 
@@ -19,15 +18,9 @@ def test_the_committed_stubs_are_what_the_generator_writes():
     assert not stale, "run `python -m stubs.generator`"
 
 
-def test_the_code_behind_each_stub_is_type_checked(checked, tmp_path):
-    shutil.copytree(checked[1] / ".mypy_cache", tmp_path / ".mypy_cache")
-    configure(tmp_path)
-    package = PACKAGE
-    hidden = sorted(package.rglob("*.pyi"))
-    for stub in hidden:
-        shutil.copy(stub.with_suffix(".py"), tmp_path / f"behind_{stub.parent.name}_{stub.stem}.py")
-    assert len(hidden) >= 4
-    assert reports(run("mypy", ".", cwd=tmp_path)) == {}
+def test_the_code_behind_each_stub_is_type_checked(reports_on):
+    count, said = reports_on("behind_")
+    assert count >= 4 and said == {}
 
 
 def test_the_stubs_match_the_run_time(tmp_path):

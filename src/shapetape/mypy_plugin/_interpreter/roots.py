@@ -5,7 +5,7 @@ stand for every value, and once more on its declared defaults.
 """
 
 import ast
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     Many,
     Object,
     Scope,
+    Tensor,
     TypeVariable,
     Value,
 )
@@ -122,9 +123,11 @@ def _unsettle(m: Machine, scope: Scope) -> None:
         _unsettle_attributes(m, value, source.changed_attributes)
 
 
-def _unsettle_attributes(m: Machine, value: Value, names: frozenset[str], depth: int = 4) -> None:
+def _unsettle_attributes(m: Machine, value: Value, names: Mapping[str, bool], depth: int = 4) -> None:
     if isinstance(value, Object | Class) and depth:
         for name, held in list(value.slots.items()):
+            if isinstance(held, Tensor) and not names.get(name):  # An edit leaves its shape as it is.
+                continue
             if name in names and not isinstance(held, Function | Descriptor):
                 if isinstance(value, Object):
                     layers.before_change(m, value, name, None)
@@ -320,10 +323,10 @@ def _class(cls: Class, methods: Sequence[Function], inputs: _Inputs) -> None:
         _attempt(m, partial(_function, method, own, *receiver))
 
 
-def _set_by_subclasses(m: Machine, cls: Class) -> frozenset[str]:
+def _set_by_subclasses(m: Machine, cls: Class) -> dict[str, bool]:
     """The attributes that a subclass sets. The base may hold mere placeholders for them."""
     targets = (target for owner in _subclasses(m, cls) for _, target in changes_in(owner.node))
-    return frozenset(target.attr for target in targets if isinstance(target, ast.Attribute))
+    return {target.attr: True for target in targets if isinstance(target, ast.Attribute)}
 
 
 def _overridden(m: Machine, cls: Class) -> list[str]:

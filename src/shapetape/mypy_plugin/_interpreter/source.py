@@ -22,15 +22,25 @@ class Source:
         self.length = text.count("\n")
 
     @cached_property
-    def changed_attributes(self) -> frozenset[str]:
-        """The attributes that are set or edited other than by an `__init__` on its own `self`."""
-        found = set()
+    def changed_attributes(self) -> dict[str, bool]:
+        """The attributes that change after `__init__`, and whether each is ever set, or only edited."""
+        found: dict[str, bool] = {}
         for function, target in self._changes:
             if isinstance(target, ast.Attribute):
                 own = isinstance(target.value, ast.Name) and target.value.id == "self"
                 if not (own and getattr(function, "name", "") in ("__init__", "__post_init__")):
-                    found.add(target.attr)
-        return frozenset(found)
+                    is_set = not isinstance(target.ctx, ast.Load) and target not in self._tied
+                    found[target.attr] = is_set or found.get(target.attr, False)
+        return found
+
+    @cached_property
+    def _tied(self) -> set[ast.expr]:
+        """The targets of `head.weight = embedding.weight`, which keep their shapes."""
+        return {
+            node.targets[0]
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Assign) and getattr(node.value, "attr", "") == "weight"
+        }
 
     @cached_property
     def changed_globals(self) -> frozenset[str]:
@@ -66,7 +76,7 @@ def changes_in(root: ast.AST) -> Iterator[tuple[ast.AST | None, ast.expr]]:
             if node.func.attr in MUTATORS:
                 yield function, _container(node.func.value)
             elif node.func.attr == "register_buffer" and node.args and isinstance(node.args[0], ast.Constant):
-                yield function, ast.Attribute(node.func.value, str(node.args[0].value))
+                yield function, ast.Attribute(node.func.value, str(node.args[0].value), ast.Store())
         elif isinstance(node, ast.Name | ast.Constant):
             continue
         # The names that a class body or a comprehension assigns are its own.
