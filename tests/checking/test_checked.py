@@ -49,6 +49,14 @@ def test_arithmetic_may_come_before_what_binds_it():
     assert not isinstance(st.ones(7), Tensor1D[Mul[L[2], N]])
 
 
+def test_arguments_that_share_a_tape_are_told_which_lacks_it():
+    @st.checked
+    def add(latents: Tensor1D[N, T], x: Tensor1D[N, T]): ...
+
+    with pytest.raises(st.TapeError, match=r"pass latents.put_tape\(x.tape\)"):
+        add(st.ones(2), st.ones(2).trace())
+
+
 def test_names_tapes_and_kinds():
     @st.checked
     def pick(x: Tensor1D[Batch, T], labels: Index1D[Batch]) -> Tensor1D[Batch, T]:

@@ -184,6 +184,8 @@ def live(shell, run):
         ("for step in range(9):\n    if step % 8 == 7:\n        table @ table", "matmul"),
         ("n = 0\nwhile n < hidden:\n    for i, key in enumerate(splits):\n        table @ table", "matmul"),
         ("for start in range(0, len(table), config.width): [table @ table for _ in loader]", "matmul"),
+        ("pair(table).sum().backward()", "no tape"),
+        ("def ramp():\n    own = st.zeros(2, 3)\n    own[0] = 1\n    return own\npair(ramp())", "3 vs 4"),
         ("def square(): return table @ table\nsquare()", "matmul"),
         ("own = st.ones(3, 2)\nown[0] = st.ones(3)", "(3,)"),
     ],
@@ -224,6 +226,12 @@ def test_a_cell_is_checked_with_the_live_values(live, rejected, cell, words):
 )
 def test_a_correct_cell_is_not_blocked(live, run, cell):
     run(cell)
+
+
+def test_hooks_and_patched_methods_of_earlier_cells_are_not_overlooked(live, run):
+    run("chain.register_forward_hook(lambda module, args, output: output[:, :2])")
+    run("chain(st.ones(2, 1, 5, 5)) @ st.ones(2)")
+    run("Pair.forward = lambda self, x: self.first(x.mean(0))", "Pair(5)(table) @ st.ones(5)")
 
 
 def test_looking_at_values_calls_none_of_their_code(run, rejected, capsys):

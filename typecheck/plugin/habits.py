@@ -10,6 +10,7 @@ import itertools
 import random
 from collections import defaultdict, deque, namedtuple
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ import shapetape as st
 from shapetape import distributions, nn, optim
 from shapetape.data import DataLoader
 
+N = TypeVar("N", bound=int)
+T = TypeVar("T", bound=st.Tape)
 rng = np.random.default_rng(0)
 
 
@@ -140,20 +143,6 @@ class Base(nn.Module):
         return self.head(self.pool(self.encoder(x)))
 
 
-class Cached(nn.Module):
-    """Edited and tied tensors keep their sizes, although nothing here builds this model."""
-
-    def __init__(self, width):
-        self.keys, self.weight = st.zeros(8, width), nn.Linear(2 * width, 3).weight
-
-    def store(self, key, other):
-        self.keys[0] = key
-        other.weight = self.weight
-
-    def forward(self):
-        return nn.linear(self.keys, self.weight)  # rejected statically: input features differ
-
-
 class MeanAndMax(Base):
     def pool(self, x):
         return st.concat(x.mean(0), x.max(0))
@@ -222,6 +211,18 @@ def halves(x: st.Tensor) -> tuple[st.Tensor, st.Tensor]:
     return x.chunk(2)
 
 
+def forgotten_trace(net, x):
+    net(x).sum().backward()  # rejected: backward: the tensor has no tape
+
+
+def beside(latents: st.Tensor1D[N, T], x: st.Tensor1D[N, T]) -> None: ...
+
+
+def grow():
+    global state
+    state = st.ones(7)
+
+
 class Time(st.Dim): ...
 
 
@@ -239,3 +240,15 @@ replay()
 draws_and_gradients()
 batches()
 guesses()
+forgotten_trace(Net(), st.ones(4))
+beside(st.ones(2), st.ones(2).trace())  # rejected statically: pass latents.put_tape(x.tape)
+
+# The types of these are out of date, and the values overrule them.
+state, hooked, chain = st.ones(4), nn.Linear(4, 6), nn.Sequential(nn.Linear(4, 6), nn.ReLU())
+grow()
+state @ st.ones(7)
+hooked.register_forward_hook(lambda module, args, output: output[:2])
+hooked(st.ones(4)) @ st.ones(2)
+hooked(st.ones(4)) @ st.ones(3)  # rejected: inner dimensions differ
+chain[0].weight = nn.Parameter(chain[0].weight.detach()[:, :1])
+chain(st.ones(1))

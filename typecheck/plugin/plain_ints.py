@@ -137,3 +137,17 @@ constants()
 from_each_configuration()
 blame()
 through_data_and_loops()
+
+
+class Cached(nn.Module):
+    """Edited and tied tensors keep their sizes, although nothing here builds this model."""
+
+    def __init__(self, width):
+        self.keys, self.weight = st.zeros(8, width), nn.Linear(2 * width, 3).weight
+
+    def store(self, key, other):
+        self.keys[0] = key
+        other.weight = self.weight
+
+    def forward(self):
+        return nn.linear(self.keys, self.weight)  # rejected statically: input features differ

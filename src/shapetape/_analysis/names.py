@@ -23,6 +23,8 @@ _EDITING_METHODS = {
     "apply",
 }
 _EDITING_METHODS |= {"setdefault", "add_module", "register_buffer", "register_parameter", "__setattr__"}
+_EDITING_METHODS |= {"set_submodule", "register_forward_hook", "register_forward_pre_hook"}
+_MAKES_A_TENSOR = re.compile(r"(new_)?(zeros|ones|full|empty|eye|clone)(_like)?")
 _HARMLESS_ATTRIBUTES = ("requires_grad", "training", "lr")
 
 
@@ -76,10 +78,11 @@ def bindings(node: ast.AST) -> Iterator[tuple[str, bool]]:
 def edited_names(node: ast.AST, tensors: Collection[str] = ()) -> Iterator[str]:
     """The names at the root of what is edited, apart from `tensors` and an object being constructed."""
     target = None
+    tensors = {*tensors, *_own_values(node)} if isinstance(node, FUNCTIONS) else tensors
     if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
         target = None if getattr(node, "attr", None) in _HARMLESS_ATTRIBUTES else node.value
     elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _EDITING_METHODS:
-        target = node.func
+        target = getattr(node.func, "value", None)
     elif isinstance(node, ast.Call) and getattr(node.func, "id", None) == "setattr" and node.args:
         target = node.args[0]
     if target and ast.unparse(target) not in tensors:
@@ -87,6 +90,23 @@ def edited_names(node: ast.AST, tensors: Collection[str] = ()) -> Iterator[str]:
     own = node.args.args[0].arg if isinstance(node, FUNCTIONS) and constructs(node) else None
     for child in ast.iter_child_nodes(node):
         yield from (name for name in edited_names(child, tensors) if name != own)
+
+
+def _own_values(function: ast.AST) -> set[str]:
+    """The locals that only ever hold a list, dict or tensor that the function has just made."""
+    nodes = list(ast.walk(function))
+    made = {n.targets[0] for n in nodes if isinstance(n, ast.Assign) and _is_new(n.value)}
+    stored = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    others = {node.id for node in stored if node not in made}
+    others |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    others |= {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    return {node.id for node in stored} - others
+
+
+def _is_new(value: ast.expr) -> bool:
+    if isinstance(value, ast.Call):
+        return _MAKES_A_TENSOR.fullmatch(getattr(value.func, "attr", "")) is not None
+    return isinstance(value, ast.List | ast.Dict | ast.ListComp | ast.DictComp)
 
 
 def constructs(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from shapetape._analysis.names import FUNCTIONS, bindings, names_read_at_once
+from shapetape._analysis.names import FUNCTIONS, bindings, edited_names, names_read_at_once
 from shapetape._shapes.dim import Dim, same_name
 
 _MISSING = object()
@@ -42,12 +42,14 @@ class Definitions:
     def learn(self, cell: ast.Module, before: Mapping[str, _Holds], finished: bool) -> None:
         """Note what a cell has defined. An unchanged value means that it did not get that far."""
         times_bound = Counter(name for name, _ in bindings(cell))
+        edited = {name for s in cell.body if not isinstance(s, ast.ClassDef) for name in edited_names(s)}
         later: set[str] = set()
         for statement in reversed(cell.body):
             names = {name for name, _ in bindings(statement)}
             for name in names - later:
                 is_new = not before[name](self._namespace.get(name, _MISSING))
-                if is_new and (finished or times_bound[name] == 1):
+                is_patched = isinstance(statement, ast.ClassDef) and name in edited
+                if is_new and not is_patched and (finished or times_bound[name] == 1):
                     self._note(name, statement, later | names)
             later |= names
 
@@ -75,6 +77,9 @@ def _same_as(value: object) -> _Holds:
     """A test for this very value, which does not keep a large one alive."""
     if isinstance(value, type) and issubclass(value, Dim):
         return lambda now: isinstance(now, type) and same_name(now, value)
+    if isinstance(value, type):  # A class is another once a method has been assigned to it.
+        is_same, methods = weakref.ref(value), _methods_of(value)
+        return lambda now: isinstance(now, type) and now is is_same() and _methods_of(now) == methods
     if isinstance(value, int | float | str):
         return lambda now: type(now) is type(value) and now == value
     if isinstance(value, list | dict | set):  # These change without becoming another object.
@@ -84,3 +89,7 @@ def _same_as(value: object) -> _Holds:
     except TypeError:
         return lambda now: now is value
     return lambda now: now is not None and now is reference()
+
+
+def _methods_of(cls: type) -> dict[str, int]:
+    return {name: id(member) for name, member in vars(cls).items() if callable(member)}

@@ -150,6 +150,8 @@ class LiveModule:
     def _object(self, value: Any) -> str:
         kind = type(value)
         is_ours = kind.__module__.startswith("shapetape.")
+        if issubclass(kind, nn.Module) and object.__getattribute__(value, "__dict__").get("_hooks"):
+            return UNKNOWN  # A hook may give any shape.
         if is_ours and kind in (nn.Sequential, nn.Residual):
             return f"_nn.{kind.__name__}({', '.join(map(self._part, value))})"
         if is_ours and kind is not nn.Module and getattr(nn, kind.__name__, None) is kind:

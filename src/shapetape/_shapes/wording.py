@@ -31,3 +31,8 @@ def mismatch(message: str, a: Extent, b: Extent) -> ShapeError:
 def versus(a: Extent, b: Extent) -> str:
     """The two sizes at fault: `(3 vs 4)`."""
     return f"({format_size(a)} vs {format_size(b)})"
+
+
+def unlike_tapes(bare: str, other: str) -> str:
+    """What is wrong with two arguments whose annotations share a tape, of which only `other` has one."""
+    return f"{bare} must have a tape, since {other} has one; pass {bare}.put_tape({other}.tape)"

@@ -6,6 +6,7 @@ a digest of the source, so that to mypy's cache and its daemon a changed body is
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import PurePath
@@ -122,6 +123,7 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
         _vague(checker),
         SKIPPED.get({}).get(tree.fullname, ()),
     )
+    _withdraw(checker, {line for line, is_cleared in findings.cleared.items() if is_cleared})
     amend_reports(checker, outcome)
     for error in outcome.errors:
         place = Context(*error.span[:2])
@@ -129,6 +131,14 @@ def follow(checker: TypeChecker, module: Callable[[str], MypyFile | None]) -> No
         checker.fail(error.message, place, code=SHAPE)
     if findings.fault:
         raise findings.fault
+
+
+def _withdraw(checker: TypeChecker, lines: Collection[int]) -> None:
+    """Take back the errors of shape that rest on types which a hook, say, has made untrue."""
+    reports = checker.errors.error_info_map.get(checker.errors.file, [])
+    for report in [report for report in reports if report.line in lines and report.code == SHAPE]:
+        if not re.search("tape|^assignment|the result must", report.message):  # These were not tried again.
+            reports.remove(report)
 
 
 def _text(errors: Errors, tree: MypyFile) -> str | None:

@@ -8,15 +8,16 @@ import re
 from collections.abc import Iterable
 
 from mypy import errorcodes
+from mypy.checker import TypeChecker
 from mypy.errors import ErrorInfo
-from mypy.nodes import Expression, MemberExpr, NameExpr, StarExpr, Var
+from mypy.nodes import GDEF, Expression, MemberExpr, NameExpr, StarExpr, Var
 from mypy.types import Instance, Type, get_proper_type
 
 from shapetape.mypy_plugin._site import Site
 from shapetape.mypy_plugin._statements import assignments_in, current_statements
 from shapetape.mypy_plugin._tensors import class_name, is_any
 from shapetape.mypy_plugin._walking import parts
-from shapetape.mypy_plugin._widening import is_inferred
+from shapetape.mypy_plugin._widening import is_declared, is_inferred
 
 _GAVE_UP = re.compile(
     r"Cannot determine type of|Cannot infer type of lambda|Cannot call function of unknown type"
@@ -47,11 +48,20 @@ def is_bad_guess(site: Site, error: ErrorInfo, nodes: Iterable[Expression]) -> b
         guessed = [node for node in places if is_inferred(site, node)]
         declared = (site.type_of(node) for node in places if node not in guessed and _is_variable(node))
         return bool(guessed) and not any(map(_has_object, declared))
-    if error.code == errorcodes.ASSIGNMENT and is_untyped:
+    if error.code == errorcodes.ASSIGNMENT:
         pairs = assignments_in(current_statements(site.checker))
         targets = [target for target, _ in pairs if target.line <= error.line <= (target.end_line or 0)]
-        return bool(targets) and all(is_inferred(site, target) for target in targets)
+        if any(is_guessed_global(site.checker, target) for target in targets):
+            return "Tensor" in message or is_untyped
+        return is_untyped and bool(targets) and all(is_inferred(site, target) for target in targets)
     return False
+
+
+def is_guessed_global(checker: TypeChecker, target: Expression) -> bool:
+    """Whether a function assigns to a global without an annotation, which mypy holds to its first value."""
+    if not (isinstance(target, NameExpr) and target.kind == GDEF and isinstance(target.node, Var)):
+        return False
+    return checker.scope.current_function() is not None and not is_declared(target.node)
 
 
 def _is_variable(node: NameExpr | MemberExpr) -> bool:

@@ -21,6 +21,7 @@ from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sizes import assuming
 from shapetape.mypy_plugin._demands import Demands, shape_or_star
 from shapetape.mypy_plugin._equalities import known_equalities
+from shapetape.mypy_plugin._guesses import is_guessed_global
 from shapetape.mypy_plugin._leniency import is_false_alarm
 from shapetape.mypy_plugin._signatures import said
 from shapetape.mypy_plugin._site import SHAPE, Site
@@ -98,7 +99,8 @@ def _promises(checker: TypeChecker) -> Iterator[tuple[tuple[str, str], Type, Exp
         if isinstance(statement, ReturnStmt) and statement.expr and function and not function.is_generator:
             yield (function.name, "the result"), checker.return_types[-1], statement.expr
         for target, value in assignments_in([statement]) if isinstance(statement, AssignmentStmt) else ():
-            if value and isinstance(target, NameExpr | MemberExpr) and checker.has_type(target):
+            is_held = not is_guessed_global(checker, target)
+            if value and isinstance(target, NameExpr | MemberExpr) and is_held and checker.has_type(target):
                 yield ("assignment", target.name), checker.lookup_type(target), value
 
 

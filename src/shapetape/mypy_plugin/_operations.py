@@ -10,7 +10,7 @@ from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.stars import folded, spread_in, try_ranks
 from shapetape._shapes.table.kinds import check_kinds
 from shapetape._shapes.table.outcomes import outcome, parameter_names
-from shapetape._shapes.table.rows import KindRule, Row, Rule
+from shapetape._shapes.table.rows import NO_TAPE, KindRule, Row, Rule
 from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin._arguments import Argument, Reader
 from shapetape.mypy_plugin._expressions import starts_a_loop
@@ -124,7 +124,7 @@ def _check_tape(row: Row, reader: Reader) -> None:
             row.op, "a taped tensor cannot be edited; compute a new one, or edit its detach()"
         )
     elif row.taped and class_name(tape) != OWNED_TAPE:
-        problem = "the tensor has no tape; call trace() on the input before computing"
+        problem = NO_TAPE
     else:
         return
     reader.guessed = False

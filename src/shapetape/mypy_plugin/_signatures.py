@@ -22,6 +22,7 @@ from mypy.types import (
 
 from shapetape._shapes import binding
 from shapetape._shapes.errors import ShapeError
+from shapetape._shapes.wording import unlike_tapes
 from shapetape.mypy_plugin._arguments import is_fixed_tuple
 from shapetape.mypy_plugin._demands import Demands, shape_or_star, without_open_ranks
 from shapetape.mypy_plugin._expressions import size_of_expression
@@ -106,6 +107,7 @@ class _Matcher:
     demands: list[binding.Demand] = field(default_factory=list)
     bound: dict[TypeVarId, Type] = field(default_factory=dict)  # Tapes and kinds.
     problems: list[str] = field(default_factory=list)
+    _first: dict[TypeVarId, str] = field(default_factory=dict)  # The argument that bound each of those.
     _unpacked: dict[Expression, int] = field(default_factory=dict)
 
     def parameter(self, name: str, formal: Type, expressions: list[Expression]) -> bool:
@@ -206,7 +208,11 @@ class _Matcher:
             if isinstance(wanted, TypeVarType) and wanted.id in self.variables:
                 if is_any(self.bound.setdefault(wanted.id, actual)):
                     self.bound[wanted.id] = actual
-                wanted = self.bound[wanted.id]
+                first, wanted = self._first.setdefault(wanted.id, name), self.bound[wanted.id]
+                if actual is tape and first != name and not is_subtype(actual, wanted):
+                    bare, other = (name, first) if class_name(actual) == NONE_TAPE else (first, name)
+                    if NONE_TAPE in map(class_name, (actual, wanted)):
+                        self.problems.append(unlike_tapes(bare, other))
             if not is_subtype(actual, wanted):
                 self.problems.append(f"{name} must have {said(wanted)}, but has {said(actual)}")
         return shape is not None or given.shape is None or len(given.shape) > 4

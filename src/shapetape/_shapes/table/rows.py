@@ -61,6 +61,8 @@ def of_kind(op: str, operand: Any, kind: str, what: str) -> Any:
 
 ROWS: list[Row] = []
 
+NO_TAPE = "the tensor has no tape; call trace() on the input before computing"  # Said for a `taped` row.
+
 # The parameters that take tensors, for operations that annotate them as `Any`.
 OPERAND_NAMES = frozenset(("self", "other", "a", "b", "x", "weight", "bias", "tensors", "operands"))
 

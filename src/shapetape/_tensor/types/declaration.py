@@ -15,6 +15,7 @@ from shapetape._shapes.algebra import UNKNOWN, Extent, Symbol, atoms_in, from_at
 from shapetape._shapes.arithmetic import Arithmetic
 from shapetape._shapes.rules import format_shape
 from shapetape._shapes.sizes import differ, merge
+from shapetape._shapes.wording import unlike_tapes
 from shapetape._tensor.types.kinds import KINDS, Boolean, Integer, Kind, kind_of
 from shapetape._tensor.types.variadic import spread, star_position, starred, unpacked
 
@@ -54,7 +55,12 @@ class Declaration:
         tape, kind = NoneTape if value._tape is None else OwnedTape, kind_of(value.dtype)
         # Masks and indices carry their source's tape, but no gradient reaches them.
         any_will_do = self.tape is NoneTape and self.fixed_kind in (Boolean, Integer)
+        is_shared = isinstance(self.tape, TypeVar)
+        first = bindings.setdefault((self.tape, "first"), subject) if is_shared else subject
         if not any_will_do and _chosen(self.tape, tape, bindings) in {NoneTape, OwnedTape} - {tape}:
+            if first != subject and first.isidentifier() and subject.isidentifier():
+                bare, other = (subject, first) if tape is NoneTape else (first, subject)
+                raise TapeError(f"{operation}: {unlike_tapes(bare, other)}")
             raise TapeError(f"{demand} have {'a' if tape is NoneTape else 'no'} tape to be a {self.name}")
         if (wanted := _chosen(self.kind, kind, bindings)) is not kind and wanted in KINDS:
             raise TypeError(f"{demand} have {wanted.__name__} elements, not {value.dtype}")

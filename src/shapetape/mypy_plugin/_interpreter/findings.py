@@ -39,6 +39,9 @@ class Findings:
         self.ignored = ignored  # Those with a `type: ignore` that covers shapes.
         self.for_editor = for_editor  # Whether the shapes of plain names and attributes are wanted too.
         self.errors: list[Finding] = []
+        self.failures = 0  # Those that are not reported too.
+        # For a flagged line, whether it always ran without failing, at a point where the types were stale.
+        self.cleared: dict[int, bool] = {}
         self.fault: Exception | None = None  # The first one in the interpreter itself.
         self.shapes: dict[Span, list[Shape | None]] = defaultdict(list)
         self.layers: dict[Span, bool] = {}  # For a layer's constructor, whether its sizes were always known.
@@ -66,6 +69,7 @@ def note_success(m: Machine) -> None:
 def fail(m: Machine, message: str, given: Sequence[Value] = ()) -> None:
     """Report that the present operation fails, if it is sure to. `given` are inputs that a layer refused."""
     frames = _from_root(m.frames)
+    m.findings.failures += 1
     if m.muted or any(frame.guards for frame in (m.frames if m.provisional else frames[1:])):
         return
     findings = m.findings

@@ -175,8 +175,9 @@ class Joiner:
     def _tensors(self, a: Tensor, b: Tensor) -> Tensor:
         kind = a.kind if a.kind == b.kind else None
         library = a.library if a.library == b.library else "unsure"
-        self.grew |= (kind, library) != (a.kind, a.library)
-        return Tensor(self._shapes(a.shape, b.shape), kind, library, a.padded or b.padded)
+        untaped = a.untaped and b.untaped
+        self.grew |= (kind, library, untaped) != (a.kind, a.library, a.untaped)
+        return Tensor(self._shapes(a.shape, b.shape), kind, library, a.padded or b.padded, untaped)
 
     def _shapes(self, a: Shape, b: Shape) -> Shape:
         stars = star_position(a), star_position(b)

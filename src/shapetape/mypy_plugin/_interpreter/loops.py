@@ -8,7 +8,16 @@ from shapetape.mypy_plugin._interpreter import conditions, expressions, sequence
 from shapetape.mypy_plugin._interpreter.control import gather, leave, repeat
 from shapetape.mypy_plugin._interpreter.joins import summary
 from shapetape.mypy_plugin._interpreter.machine import Dead, Exits, Machine, Mark
-from shapetape.mypy_plugin._interpreter.values import ITEMS, MISSING, List, Many, Scope, Value, is_tuple
+from shapetape.mypy_plugin._interpreter.values import (
+    ITEMS,
+    MISSING,
+    List,
+    Many,
+    Scope,
+    Unknown,
+    Value,
+    is_tuple,
+)
 
 # A loop over numbers is unrolled while it is cheap, which a training loop soon is not. One that builds a list
 # may go on for longer, since the list's length is a size.
@@ -42,7 +51,10 @@ def for_each(m: Machine, iterable: Value, body: Callable[[Value], object]) -> No
             and _is_counting(item)
             and (spent > _BUILDING or not _builds(m, mark))
         ):
-            for_each(m, m.new_list(Many(summary(m, rest))), body)
+            one = summary(m, rest)
+            if isinstance(one, Unknown):  # A step's number, by which `if step % 10 == 0` is sure to be taken.
+                one.free = True
+            for_each(m, m.new_list(Many(one)), body)
             return
 
 

@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from shapetape._shapes.wording import format_shape
 from shapetape.mypy_plugin._interpreter import calls, expressions, imports, models
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.joins import join
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import layers, tensors
-from shapetape.mypy_plugin._interpreter.sizes import as_tensor
+from shapetape.mypy_plugin._interpreter.sizes import as_tensor, resolved_shape
 from shapetape.mypy_plugin._interpreter.source import changes_in
 from shapetape.mypy_plugin._interpreter.values import (
     EPOCH,
@@ -17,6 +18,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     MISSING,
     REBUILT,
     REST,
+    STALE,
     Applied,
     Bound,
     Class,
@@ -152,6 +154,8 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
                 calls.apply(m, setter, owner, value)
                 return
         note_replaced(m, owner.slots.get(name))
+        if name == "forward" or not isinstance(owner, Object):
+            note_stale(m, owner if name == "forward" else owner.slots.get(name), value)
         is_one_of_many = owner.slots.born in m.forgotten
         m.write(
             owner.slots, name, join(m, [owner.slots.get(name, MISSING), value]) if is_one_of_many else value
@@ -160,6 +164,16 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
         escape(m, owner)
         if not owner.plain:
             m.write(m.clobbered, name, True)
+
+
+def note_stale(m: Machine, old: Value, new: Value) -> None:
+    """Note that `new` takes the place of `old` where mypy does not look, which matters if sizes change."""
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        shapes = [format_shape(resolved_shape(m, tensor.shape)) for tensor in (old, new)]
+        if shapes[0] == shapes[1] and "?" not in shapes[0]:
+            return
+    if old is not new and isinstance(old, Tensor | Object | Class | Function):
+        m.write(m.clobbered, STALE, True)
 
 
 def note_replaced(m: Machine, old: Value) -> None:

@@ -114,7 +114,7 @@ def fresh(m: Machine, item: Value) -> Value:
     if isinstance(item, Unknown) and item.born in m.forgotten:
         return m.unknown(item.kind, item.label, item.plain, item.free)
     if isinstance(item, Tensor):
-        return new_tensor(m, resolved_shape(m, item.shape), item.kind, item.library)
+        return item._replace(shape=new_tensor(m, resolved_shape(m, item.shape)).shape, padded=False)
     return tuple(fresh(m, part) for part in item) if is_tuple(item) else item
 
 

@@ -22,7 +22,7 @@ from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.machine import Dead, Machine
 from shapetape.mypy_plugin._interpreter.sizes import give_name
 from shapetape.mypy_plugin._interpreter.source import changes_in
-from shapetape.mypy_plugin._interpreter.values import MISSING, Arguments, Object, Scope, Tensor, Value
+from shapetape.mypy_plugin._interpreter.values import MISSING, STALE, Arguments, Object, Scope, Tensor, Value
 
 # What a handler for one of these cannot catch is an error of shape.
 _UNRELATED = {"KeyboardInterrupt", "OSError", "FileNotFoundError", "ImportError", "StopIteration", "KeyError"}
@@ -66,6 +66,8 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
 def set_variable(m: Machine, name: str, value: Value) -> None:
     """Assign to a name of the present scope."""
     scope = m.frame.scope
+    if name in scope.outer:
+        objects.note_stale(m, scope.outer[name].slots.get(name), value)
     m.write(scope.outer.get(name, scope).slots, name, value)
 
 
@@ -82,9 +84,14 @@ def _lines(node: ast.stmt) -> range:
 
 def _flagged(m: Machine, node: Any) -> None:
     """A statement in which mypy has found a fault already. What it gives would only cause more errors."""
+    findings = m.findings
+    failures, was_cleared = findings.failures, findings.cleared.get(node.lineno, True)
+    findings.cleared.update(dict.fromkeys(_lines(node), False))
     with m.silence():
         if node.value:
             expressions.evaluate(m, node.value)
+        is_cleared = was_cleared and STALE in m.clobbered and findings.failures == failures
+        findings.cleared.update(dict.fromkeys(_lines(node), is_cleared))
         if isinstance(node, ast.Return):
             raise leave(m, m.frame.returns, m.unknown())
         for target in getattr(node, "targets", [node.target] if hasattr(node, "target") else []):

@@ -28,6 +28,8 @@ REST = ("rest",)  # What a dict may hold under keys that are not known.
 FACTORY = ("factory",)  # What makes the missing values of a `defaultdict`.
 CAPACITY = ("capacity",)  # The `maxlen` of a `deque`.
 EPOCH = ("epoch",)  # When an unknown value may last have changed.
+STALE = ("stale",)  # Whether sizes have changed in a way that mypy's types cannot have followed.
+RETAPED = ("retaped",)  # Whether an edit in place may have put some tensor on a tape.
 REBUILT = ("rebuilt",)  # Whether a layer has been replaced, after which no method's annotations need hold.
 
 CONSTANTS = (int, float, str, bytes, type(None), type(...), range, frozenset)
@@ -79,6 +81,7 @@ class Tensor(NamedTuple):
     kind: str | None
     library: Library = "shapetape"
     padded: bool = False  # Whether it comes from `pad` or `concat`, by no more than reshaping and slicing.
+    untaped: bool = False  # Whether it is sure to have no tape.
 
 
 class Sizes(NamedTuple):

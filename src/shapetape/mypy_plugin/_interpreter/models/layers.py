@@ -22,6 +22,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     EPOCH,
     ITEMS,
     MISSING,
+    STALE,
     Arguments,
     Either,
     External,
@@ -98,6 +99,7 @@ def before_change(m: Machine, layer: Object, name: str, value: Value) -> None:
             return
     if is_setting or name == "weight":
         m.write(layer.slots, _SETTINGS, None)
+        m.write(m.clobbered, STALE, True)
 
 
 def _or_unknown(m: Machine, value: Value) -> Value:

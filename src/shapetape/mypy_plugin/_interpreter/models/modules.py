@@ -74,6 +74,8 @@ def set_training(m: Machine, module: Object, mode: Value = True) -> Object:
 def _run_hook(m: Machine, hook: Value, unchanged: Value, *given: Value) -> Value:
     def run(function: Value) -> Value:
         result = None if function is MISSING else calls.apply(m, function, *given)
+        if result is not None:
+            objects.note_stale(m, given[0] if is_tuple(unchanged) else unchanged, result)
         return join(m, [unchanged if option is None else option for option in options_of(result)])
 
     return fork(m, [partial(run, function) for function in options_of(hook)], guarded=False)

@@ -255,13 +255,39 @@ def apply_row(
             learn_equal(m, a, b)
     if isinstance(result, tuple | ManyShapes) and not {"tensor", "self", "any"} & returns:
         return m.unknown()
-    return _value(m, result, _kinds(row, reader, bound), _library(row, reader, bound))
+    value = _value(m, result, _kinds(row, reader, bound), _library(row, reader, bound))
+    is_untaped = row.tape == "merge" and all(_is_untaped(m, given) for given in bound.values())
+    return as_untaped(value) if is_untaped or row.tape == "none" else value
+
+
+def as_untaped(value: Value) -> Value:
+    """A tensor, or a tuple of them, that is known to have no tape."""
+    if isinstance(value, Tensor):
+        return value._replace(untaped=True)
+    return tuple(map(as_untaped, value)) if is_tuple(value) else value
+
+
+def _is_untaped(m: Machine, value: Value) -> bool:
+    """Whether an argument is sure to bring no tape."""
+    if isinstance(value, Tensor):
+        return value.untaped or value.library == "numpy"
+    if is_tuple(value) or isinstance(value, List):
+        items = sequences.listed(m, value)
+        return items is not None and all(_is_untaped(m, item) for item in items)
+    return sequences.is_plain(value) or isinstance(value, slice | type | External | Sizes)
 
 
 def _is_record(value: Object) -> bool:
-    """Whether this is a dataclass's instance that cannot pass for a number or a tuple."""
+    """Whether this is a layer or a dataclass's instance, which cannot pass for a number or a tuple."""
+    is_layer = any(
+        isinstance(base, External) and base.name.startswith("shapetape.nn.") for base in value.order
+    )
     is_dataclass = getattr(value.order[0], "fields", None) is not None
-    return is_dataclass and ITEMS not in value.slots and objects.own_member(value, "__index__") is MISSING
+    return (
+        (is_layer or is_dataclass)
+        and ITEMS not in value.slots
+        and objects.own_member(value, "__index__") is MISSING
+    )
 
 
 def _is_ours(value: Value) -> bool:

@@ -11,7 +11,7 @@ from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sizes import MAX_RANK, Shape, replaced
 from shapetape._shapes.stars import star_position
 from shapetape._shapes.table.kinds import check_kinds
-from shapetape._shapes.table.rows import Row
+from shapetape._shapes.table.rows import NO_TAPE, Row
 from shapetape._shapes.wording import format_shape, format_size
 from shapetape.mypy_plugin._interpreter import annotations, sequences
 from shapetape.mypy_plugin._interpreter.control import each
@@ -25,6 +25,7 @@ from shapetape.mypy_plugin._interpreter.models.rows import (
     SELF,
     Reader,
     apply_row,
+    as_untaped,
     bind,
     kind_of_dtype,
 )
@@ -38,6 +39,7 @@ from shapetape.mypy_plugin._interpreter.sizes import (
 )
 from shapetape.mypy_plugin._interpreter.values import (
     MISSING,
+    RETAPED,
     Applied,
     Arguments,
     Axis,
@@ -115,6 +117,12 @@ def shared_method(m: Machine, tensor: Tensor, name: str, arguments: Arguments) -
     if signature is None or bound is None:
         return m.unknown()
     row = signature.row
+    is_edit = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    if not all(sequences.is_plain(v) or getattr(v, "untaped", False) for v in bound.values()):
+        written = [*bound.values()][-1]
+        if is_edit and not (sequences.is_plain(written) or getattr(written, "untaped", False)):
+            m.write(m.clobbered, RETAPED, True)
+        tensor = tensor._replace(untaped=False) if row is None else tensor
     if row is None:
         return _without_row(m, tensor, name, signature.returns)
     if name == "size" and all(value is None for value in bound.values()):
@@ -126,6 +134,9 @@ def shared_method(m: Machine, tensor: Tensor, name: str, arguments: Arguments) -
     ):
         return sequences.item(m, attribute(m, tensor, "shape"), axis)
     if name == "backward":
+        if tensor.untaped and RETAPED not in m.clobbered:
+            fail(m, f"backward: {NO_TAPE}")
+            return m.unknown()
         apply_row(m, row, row.rule, {SELF: tensor, **bound}, signature.returns)
         return _gradients(m)
     if name == "rename":
@@ -243,12 +254,13 @@ def from_data(m: Machine, data: Value, dtype: Value = None, device: Value = None
     if isinstance(data, Either):
         return each(m, data, lambda option: from_data(m, option, dtype))
     shape, kind = read_data(m, data)
-    return new_tensor(m, shape, kind if dtype is None else kind_of_dtype(dtype))
+    made = new_tensor(m, shape, kind if dtype is None else kind_of_dtype(dtype))
+    return made._replace(untaped=getattr(data, "library", "") == "numpy" or getattr(data, "untaped", False))
 
 
 @model("shapetape.nn.Parameter")
 def _parameter(m: Machine, data: Value, requires_grad: Value = True) -> Value:
-    return from_data(m, data, "float32")
+    return as_untaped(from_data(m, data, "float32"))
 
 
 def read_data(m: Machine, data: Value, depth: int = 0) -> tuple[Shape | None, str | None]:
@@ -287,7 +299,7 @@ def _named(form: Value, size: Value) -> Value:
 
 def _without_row(m: Machine, tensor: Tensor, name: str, returns: frozenset[str]) -> Value:
     if name == "put_tape":
-        return tensor._replace(library="shapetape")
+        return tensor._replace(library="shapetape", untaped=False)
     if "self" in returns:
         try:
             check_kinds(name, {"self": tensor.kind if tensor.library == "shapetape" else None})

@@ -11,6 +11,7 @@ from shapetape.mypy_plugin._interpreter import calls, classes, conditions, objec
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.machine import Machine
 from shapetape.mypy_plugin._interpreter.models import model, tensors
+from shapetape.mypy_plugin._interpreter.models.rows import as_untaped
 from shapetape.mypy_plugin._interpreter.sizes import new_size, new_tensor, resolved_shape, size_of
 from shapetape.mypy_plugin._interpreter.values import (
     ITEMS,
@@ -69,7 +70,7 @@ def _derivative(
 
         def at(number: Value) -> Value:
             point = given[number] if type(number) is int and 0 <= number < len(given) else None
-            return _each_tensor(m, point, lambda tensor: tensor)
+            return _each_tensor(m, point, lambda tensor: tensor._replace(untaped=False))
 
         gradient = tuple(map(at, argnums)) if is_tuple(argnums) else at(argnums)
         if with_value:
@@ -163,7 +164,15 @@ def _loader(
         parts = tuple(tensors.typed(m, form, "check", Arguments((part,))) for form, part in pairs)
         batch = parts if is_tuple(types) else parts[0]
     m.forget(mark)
-    return m.new_list(Many(batch))
+    is_data = options.get("collate_fn") is None and _is_data(dataset)
+    return m.new_list(Many(as_untaped(batch) if is_data else batch))
+
+
+def _is_data(dataset: Value) -> bool:
+    """Whether a data set consists of arrays, and of tensors without a tape."""
+    if is_tuple(dataset):
+        return all(map(_is_data, dataset))
+    return isinstance(dataset, Tensor) and (dataset.untaped or dataset.library == "numpy")
 
 
 def _sample(m: Machine, dataset: Value) -> Value:
