@@ -66,7 +66,7 @@ class FeedForward(nn.Module, Generic[D]):
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(2 * width, width)
 
     def forward(self, x: TensorND[tuple[*Lead, D], T]) -> TensorND[tuple[*Lead, D], T]:
-        return x + self.down(swiglu(self.up(scaled(x))))
+        return x + self.down(swiglu(self.up(scaled(x))))  # needs the plugin
 
 
 def rows(x: Tensor2D[B, L[4]]) -> int:

@@ -183,14 +183,13 @@ def _flagged(checker: TypeChecker) -> set[int]:
     return found | {e.line for e in reported if e.severity == "error" and e.code and e.code.code in _OF_TYPES}
 
 
-def _vague(checker: TypeChecker) -> set[int]:
-    """The lines on which a type leaves a size or a whole value unknown."""
+def _vague(checker: TypeChecker) -> dict[int, bool]:
+    """For each line with an operation that was just checked, whether a type there leaves a size unknown."""
     verdicts: dict[Type, bool] = {}
-    lines = set()
+    lines: dict[int, bool] = {}
     for node, typ in checker._type_maps[0].items():
-        if isinstance(node, CallExpr | OpExpr | IndexExpr) and node.line not in lines:
+        if isinstance(node, CallExpr | OpExpr | IndexExpr) and not lines.get(node.line):
             if typ not in verdicts:
                 verdicts[typ] = any(is_any(part) or class_name(part) in _SHAPELESS for part in parts(typ))
-            if verdicts[typ]:
-                lines.add(node.line)
+            lines[node.line] = verdicts[typ]
     return lines

@@ -55,12 +55,12 @@ def check(
     findings: Findings,
     library: Library,
     read: Callable[[str], Source | None],
-    vague: Collection[int],
+    vague: Mapping[int, bool],
     skipped: Collection[int] = (),
 ) -> Outcome:
     """Run a module from all its roots, but for the functions that start on `skipped` lines.
 
-    `vague` are the lines on which the types leave something unknown.
+    `vague` says of each line that mypy has just checked whether its types leave something unknown.
     """
     m = Machine(library, read, findings)
     scope = imports.new_module(m, findings.source, "__main__")
@@ -85,11 +85,14 @@ def check(
     ]
     # One slip is found from several roots. The first account of it is the one nearest to its cause.
     errors: list[Finding] = []
+    silenced: list[Finding] = []
     for error in (*for_every_value, *as_script, *at_defaults):
-        if not any(other.span[0] in error.lines or other.origin == error.origin for other in errors):
+        if error.span[0] in findings.ignored:  # It keeps its `type: ignore` in use, and hides no other.
+            silenced.append(error)
+        elif not any(other.span[0] in error.lines or other.origin == error.origin for other in errors):
             errors.append(error)
     known_layers = {span for span, is_known in findings.layers.items() if is_known}
-    return Outcome(errors, script_shapes, root_shapes, known_layers, findings.lost)
+    return Outcome(errors + silenced, script_shapes, root_shapes, known_layers, findings.lost)
 
 
 def _as_script(m: Machine, scope: Scope) -> None:
@@ -272,13 +275,15 @@ def _is_integer(bound: Value) -> bool:
 
 
 def _roots(
-    m: Machine, functions: Sequence[Function], vague: Collection[int]
+    m: Machine, functions: Sequence[Function], vague: Mapping[int, bool]
 ) -> Iterator[Callable[[_Inputs], None]]:
     def is_open(function: Function) -> bool:
         """Whether there is more to find than the types have, which hold for every size already."""
         node = function.node
         is_typed = getattr(node, "returns", None) and not function.defaults
-        return not is_typed or any(line in vague for line in range(node.lineno, (node.end_lineno or 0) + 1))
+        lines = [vague[line] for line in range(node.lineno, (node.end_lineno or 0) + 1) if line in vague]
+        # The daemon checks only what has changed, and so has no types for the other functions.
+        return not is_typed or not lines or any(lines)
 
     for function in functions:
         # One without parameters has shown all that it can, if the script has called it.
