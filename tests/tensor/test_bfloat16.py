@@ -108,6 +108,11 @@ def test_long_sums_and_their_gradients_do_not_stall():
         assert [y.item() for y in function(half([[1]]))] == [1024] * 3
 
 
+def test_numpys_statistics_of_a_tensor_do_not_stall():
+    x = half([1, 3] * 2500)
+    assert (np.sum(x), np.mean(x), np.std(a=x), np.cumsum(x)[-1], np.average(x)) == (10000, 2, 1, 10000, 2)
+
+
 def test_files_keep_every_value_and_widen_unless_asked(tmp_path):
     x, path = half(VALUES), tmp_path / "x.safetensors"
     for suffix in ("safetensors", "npy", "npz", "bin"):

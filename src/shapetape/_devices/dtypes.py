@@ -53,9 +53,9 @@ def parse_dtype(dtype: DTypeLike) -> np.dtype:
         given = np.dtype(dtype).newbyteorder("=")
         return bfloat16() if is_bfloat16(given) else BUILT_IN[BUILT_IN.index(given)]
     except (TypeError, ValueError):
-        names = ", ".join(map(str, (*BUILT_IN, "bfloat16")))
+        names = ", ".join(f"'{name}'" for name in (*BUILT_IN, "bfloat16"))
         raise TypeError(
-            f"unsupported dtype {getattr(dtype, '__name__', dtype)}: use one of {names}"
+            f"unsupported dtype {getattr(dtype, '__name__', dtype)}: use one of the strings {names}"
         ) from None
 
 

@@ -13,7 +13,7 @@ from shapetape._core.dispatch import alias
 from shapetape._core.errors import TapeError
 from shapetape._core.value import Box, Value, as_view_of
 from shapetape._devices import CPU, DeviceError, parse_device, read_only, transfer
-from shapetape._devices.dtypes import parse_dtype
+from shapetape._devices.dtypes import FLOAT32, is_bfloat16, parse_dtype
 from shapetape._devices.hollow import Hollow, dry_run_for
 from shapetape._shapes import ShapeError
 from shapetape._shapes.dim import StandIn
@@ -39,6 +39,11 @@ _CALLING_METHODS = (
     np.all,
 )
 _CALLING_METHODS += (np.cumprod, np.moveaxis, np.rollaxis)
+
+
+def _for_numpy(x: Any) -> Any:
+    """NumPy would add bfloat16 up in bfloat16, where a sum of ones stops at 256."""
+    return converted(x, FLOAT32) if isinstance(x, Value) and is_bfloat16(x._data.dtype) else x
 
 
 class ContentMethods(Value):
@@ -103,6 +108,7 @@ class ContentMethods(Value):
         return np.array(self.data, dtype=dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tuple(map(_for_numpy, args)), {name: _for_numpy(x) for name, x in kwargs.items()}
         if function is np.size:
             args = (np.broadcast_to(0, self._axes.plain), *args[1:])
         elif function in _CALLING_METHODS:
