@@ -67,6 +67,13 @@ def test_a_checkpoint_resumes(folder, expected):
     assert_resumes(run, expected)
 
 
+def test_a_checkpoint_in_half_precision_resumes(folder):
+    """Those of 0.1.0 have no master weights."""
+    run, step = saved_runs.half_run()
+    st.load_checkpoint(folder / "half.safetensors", **run)
+    np.testing.assert_array_equal(step(), np.load(folder / "half.npy"), strict=True)
+
+
 def test_a_model_loads(folder, objects):
     model = saved_runs.new_run(2)["model"]
     model.load(folder / "model.safetensors")

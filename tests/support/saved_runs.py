@@ -98,9 +98,32 @@ def train(run, wrap=lambda step: step):
     return {name: x.numpy() for name, x in run["model"].state_dict().items()}
 
 
+def half_run():
+    """A model in float16 with its optimiser, and a function that takes one step and returns the weight."""
+    st.seed(0)
+    model = nn.Linear(4, 2).to("float16")
+    run = {"model": model, "adam": optim.Adam(model, lr=0.05)}
+
+    def step():
+        run["adam"].step(model(st.arange(4).to("float16").trace()).square().sum().backward(wrt=model))
+        return model.weight.numpy()
+
+    return run, step
+
+
+def save_half_run(folder):
+    """Write a checkpoint after three steps, with the weight that a fourth gives."""
+    run, step = half_run()
+    for _ in range(3):
+        step()
+    st.save_checkpoint(folder / "half.safetensors", **run)
+    np.save(folder / "half.npy", step())
+
+
 def save_all(folder):
     """Write the files, with what this version computes from them, as plain arrays."""
     folder.mkdir(exist_ok=True)
+    save_half_run(folder)
     st.seed(0)
     zoo, run = layers(), new_run(1)
     train(run)
