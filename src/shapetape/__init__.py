@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that the mypy plugin loads no NumPy and an eager program no compiler.
 _SUBMODULES = ("data", "distributed", "distributions", "interop", "linalg", "nn", "optim")
