@@ -130,6 +130,10 @@ class Polynomial(Symbolic):
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(tuple(self.terms.items()))
 
     def __add__(self, other: Extent) -> Extent:

@@ -6,7 +6,7 @@ equal, and nothing but ordinary types reaches its cache.
 
 import operator
 from collections.abc import Callable, Collection
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import TypeAlias
 
 from mypy.nodes import NameExpr, TypeInfo
@@ -127,11 +127,17 @@ def size_of(typ: Type, free: Collection[TypeVarId] = ()) -> Extent:
         return from_atom(symbol_of(typ, typ.id in free))
     if not isinstance(typ, Instance) or typ.type.fullname.startswith(("builtins.", "numpy.")):
         return UNKNOWN
-    if evaluate := ARITHMETIC.get(typ.type.fullname):
-        return evaluate(*(size_of(side, free) for side in typ.args)) if len(typ.args) == 2 else UNKNOWN
+    if typ.type.fullname in ARITHMETIC:
+        return _evaluated(id(typ), typ, tuple(free)) if len(typ.args) == 2 else UNKNOWN
     if typ.type.is_enum or typ.type.fullname in _VAGUE:
         return UNKNOWN
     return from_atom(Symbol(f"{typ.type.name}:{typ.type.fullname}", typ.type.name, origin=typ))
+
+
+@lru_cache(512)
+def _evaluated(identity: int, typ: Instance, free: tuple[TypeVarId, ...]) -> Extent:
+    """Each hook reads a type several times. An equal one will not do: its symbols have other origins."""
+    return ARITHMETIC[typ.type.fullname](*(size_of(side, free) for side in typ.args))
 
 
 def size_type(size: Extent, lookup: Lookup) -> Type:
