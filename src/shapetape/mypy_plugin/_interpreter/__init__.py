@@ -12,5 +12,5 @@ never causes an error.
 | `control` | Branches and loops whose conditions are not known. |
 | `statements`, `expressions`, `operators`, `calls`, `objects`, `sequences` | Python itself. |
 | `annotations` | What signatures declare. |
-| `models` | What the functions of shapetape, NumPy and the standard library do. |
+| `models` | What the functions of shapetape, NumPy and the standard library do, by family. |
 """
