@@ -252,3 +252,13 @@ hooked(st.ones(4)) @ st.ones(2)
 hooked(st.ones(4)) @ st.ones(3)  # rejected: inner dimensions differ
 chain[0].weight = nn.Parameter(chain[0].weight.detach()[:, :1])
 chain(st.ones(1))
+
+
+def record(module, args, output):
+    seen["output"] = output
+
+
+seen, watched = {"output": st.zeros(1)}, nn.Linear(4, 6)
+watched.register_forward_hook(record)
+watched(st.ones(4))
+seen["output"] @ st.ones(6)

@@ -86,7 +86,10 @@ def check(
     # One slip is found from several roots. The first account of it is the one nearest to its cause.
     errors: list[Finding] = []
     silenced: list[Finding] = []
+    concrete = {(error.span, error.origin): error.message for error in reversed(as_script)}
     for error in (*for_every_value, *as_script, *at_defaults):
+        if "?" in error.message:  # The script's sizes tell more than unknown ones.
+            error = error._replace(message=concrete.get((error.span, error.origin), error.message))
         if error.span[0] in findings.ignored:  # It keeps its `type: ignore` in use, and hides no other.
             silenced.append(error)
         elif not any(other.span[0] in error.lines or other.origin == error.origin for other in errors):

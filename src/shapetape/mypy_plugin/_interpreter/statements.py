@@ -22,7 +22,16 @@ from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.machine import Dead, Machine
 from shapetape.mypy_plugin._interpreter.sizes import give_name
 from shapetape.mypy_plugin._interpreter.source import changes_in
-from shapetape.mypy_plugin._interpreter.values import MISSING, STALE, Arguments, Object, Scope, Tensor, Value
+from shapetape.mypy_plugin._interpreter.values import (
+    MISSING,
+    STALE,
+    Arguments,
+    Dict,
+    Object,
+    Scope,
+    Tensor,
+    Value,
+)
 
 # What a handler for one of these cannot catch is an error of shape.
 _UNRELATED = {"KeyboardInterrupt", "OSError", "FileNotFoundError", "ImportError", "StopIteration", "KeyError"}
@@ -56,6 +65,11 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Subscript):
         container, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)
         m.frame.node = target
+        if isinstance(container, Dict) and getattr(target.value, "id", None) not in (
+            None,
+            *m.frame.scope.slots,
+        ):
+            objects.note_stale(m, sequences.entry(m, container, index), value)  # As a hook's record does.
         sequences.set_item(m, container, index, value)
     elif isinstance(target, ast.Tuple | ast.List):
         star = next((i for i, item in enumerate(target.elts) if isinstance(item, ast.Starred)), None)
