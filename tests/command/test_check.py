@@ -47,6 +47,9 @@ FILES = {
     "others.py": IMPORTS
     + "count: int = 'text'\nitems = [st.ones(2)]\nitems.append(st.ones(3))\nundefined()\n"
     + "st.ones(2) + st.ones(3)  # type: ignore[shape]\n",
+    "optional.py": IMPORTS
+    + "def f(x: Tensor1D[L[2]] | None) -> Tensor1D[L[2]]: return x\n"
+    + "def g(x: Tensor1D[L[2]]) -> tuple[Tensor1D[L[2]], ...]: return [x]\n",
     "kinds.py": IMPORTS
     + "def f() -> Tensor1D[L[2]]: return st.ones(3)\n"
     + "a: Tensor1D[L[2]] = st.ones(3)\n"

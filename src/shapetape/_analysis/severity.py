@@ -11,6 +11,8 @@ _OUR_NOTES = ("Revealed shape", "shapetape's plugin")
 _TENSOR = re.compile(r"\bTensor[0-4N]D\b")
 # A container may hold tensors of unlike shapes, whatever mypy inferred from its first item.
 _OF_CONTAINER = re.compile(r' of "(list|set|deque|\w*[dD]ict|Mutable\w+)"')
+_CONTAINER = re.compile(r"(list|tuple)\[")
+_NONE = re.compile(r"\bNone\b")
 _WRONG_COUNT = re.compile(r"values? to unpack|Tuple index out of range")
 
 
@@ -32,7 +34,19 @@ def severity_of(
         or (code == "arg-type" and not _OF_CONTAINER.search(message))
         or (code == "assignment" and _is_annotated(tree, line))
     )
-    return "error" if is_promised and len(_TENSOR.findall(message)) > 1 else "mismatch"
+    return "error" if is_promised and _tensors_differ(message) else "mismatch"
+
+
+def _tensors_differ(message: str) -> bool:
+    """Whether two tensors are what does not match, and not a possible `None` or the sort of container."""
+    types = [text for text in re.findall(r'"([^"]*)"', message) if _TENSOR.search(text)]
+    if len(types) < 2:
+        return False
+    given, expected = types[-2:]
+    if len(_NONE.findall(given)) > len(_NONE.findall(expected)):
+        return False
+    containers = [_CONTAINER.match(text) for text in (given, expected)]
+    return len({found[0] for found in containers if found}) < 2
 
 
 def _is_annotated(tree: ast.Module, line: int) -> bool:

@@ -9,6 +9,7 @@ from shapetape.mypy_plugin._interpreter import (
     annotations,
     classes,
     expressions,
+    generators,
     models,
     objects,
     sequences,
@@ -42,6 +43,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     Value,
     is_tuple,
     number_kind,
+    options_of,
 )
 
 _DEEPEST = 48
@@ -99,7 +101,11 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
     if isinstance(callee, Either):
         return each(m, callee, lambda option: call(m, option, arguments))
     if isinstance(callee, External | Applied):
-        return models.call(m, callee, arguments)
+        mark, result = m.mark(), models.call(m, callee, arguments)
+        if isinstance(callee, External) and callee.name in generators.ITERATORS:
+            generators.forget_changes(m, mark)
+            return generators.as_iterator(result)
+        return result
     if isinstance(callee, type) and issubclass(callee, Dim) and len(arguments.positional) == 1:
         (given,) = arguments.positional
         size = size_of(m, given)
@@ -165,6 +171,24 @@ def _call_function(m: Machine, function: Function, arguments: Arguments) -> Valu
     frame.arguments, frame.types, frame.node = tuple(values.values()), types, node
     if node not in m.entered:
         m.entered[node] = "yield" in scope.source.text and is_generator(node)
+    if not (m.entered[node] or function.is_cached):
+        return _run(m, frame, node)
+    with generators.deferred(m, frame.arguments, since=scope.slots.born):
+        result = _run(m, frame, node)
+    return _shared(m, result) if function.is_cached else generators.as_iterator(result)
+
+
+def _shared(m: Machine, result: Value) -> Value:
+    """The result of a cached function, which any earlier caller may have edited."""
+    if is_tuple(result):
+        return tuple(_shared(m, part) for part in result)
+    if not any(isinstance(option, List | Dict | Object) for option in options_of(result)):
+        return result
+    objects.escape(m, result)
+    return m.unknown()
+
+
+def _run(m: Machine, frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Value:
     m.frames.append(frame)
     try:
         if isinstance(node, ast.Lambda):

@@ -10,6 +10,7 @@ from shapetape._shapes.stars import star_position
 from shapetape.mypy_plugin._interpreter import (
     calls,
     conditions,
+    generators,
     loops,
     objects,
     operators,
@@ -42,6 +43,10 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
     m.step()
     handler = _EXPRESSIONS.get(type(node))
     value = handler(m, node) if handler else m.unknown()
+    if isinstance(value, List | Either) and isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        generators.note_use(m, value)
+    if m.deferred and isinstance(node, ast.Name | ast.Attribute):
+        value = generators.read_later(m, node, value)
     if m.findings.for_editor and isinstance(node, ast.Name | ast.Attribute):
         note_shape(m, node, value)
     return value
@@ -97,6 +102,8 @@ def _call(m: Machine, node: ast.Call) -> Value:
     m.frame.node = node
     if isinstance(target, ast.Attribute):
         result = calls.call_method(m, callee, target.attr, arguments)
+        if target.attr == "resize" and isinstance(callee, Tensor) and callee.library == "numpy":  # In place.
+            statements.assign(m, target.value, m.unknown())
     else:
         result = calls.call(m, callee, arguments)
     # A library's function is not expected to give a tensor, as a layer or a function of the program is.
@@ -236,6 +243,16 @@ def _list_comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp) -> Va
     return loops.comprehension(m, node.generators, partial(evaluate, m, node.elt))
 
 
+def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
+    if node not in m.frame.scope.source.waiting_generators:
+        return generators.as_iterator(_list_comprehension(m, node))
+    mark = m.mark()
+    with generators.deferred(m):
+        result = _list_comprehension(m, node)
+    generators.forget_changes(m, mark)
+    return generators.as_iterator(result)
+
+
 def _text(m: Machine, node: ast.JoinedStr) -> Value:
     pieces = []
     for part in node.values:
@@ -265,7 +282,11 @@ def _terms(node: ast.expr) -> list[ast.expr]:
 
 def _walrus(m: Machine, node: ast.NamedExpr) -> Value:
     value = evaluate(m, node.value)
+    inner = m.frame.scope
+    while m.frame.scope.is_comprehension and m.frame.scope.parent:  # The name is not the comprehension's.
+        m.frame.scope = m.frame.scope.parent
     statements.assign(m, node.target, value)
+    m.frame.scope = inner
     return value
 
 
@@ -293,7 +314,7 @@ _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.Set: _set,
     ast.Dict: _dict,
     ast.ListComp: _list_comprehension,
-    ast.GeneratorExp: _list_comprehension,
+    ast.GeneratorExp: _generator,
     ast.DictComp: _dict_comprehension,
     ast.JoinedStr: _text,
     ast.Slice: _slice,

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from shapetape.mypy_plugin._interpreter import conditions, expressions, sequences, statements
+from shapetape.mypy_plugin._interpreter import batches, conditions, expressions, sequences, statements
 from shapetape.mypy_plugin._interpreter.control import gather, leave, repeat
 from shapetape.mypy_plugin._interpreter.joins import summary
 from shapetape.mypy_plugin._interpreter.machine import Dead, Exits, Machine, Mark
@@ -31,7 +31,9 @@ def for_each(m: Machine, iterable: Value, body: Callable[[Value], object]) -> No
     items = sequences.items_of(m, iterable)
     if isinstance(items, Many):
         if (one := items.item) is not MISSING:
+            mark = m.mark()
             repeat(m, lambda: body(sequences.fresh(m, one)))
+            batches.after_loop(m, mark, one)
         return
     start = m.steps
     for position in range(len(items)):
@@ -125,6 +127,7 @@ def comprehension(m: Machine, generators: Sequence[ast.comprehension], item: Cal
         for_each(m, expressions.evaluate(m, generators[depth].iter) if depth else first, body)
 
     frame.scope = Scope(m.next_serial(), outer.source, outer)
+    frame.scope.is_comprehension = True
     try:
         level(0)
     finally:

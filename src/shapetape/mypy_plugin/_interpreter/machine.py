@@ -95,6 +95,9 @@ class Machine:
         self.provisional = (
             0  # Above zero, values are only examples, so that any branch may be there to avoid them.
         )
+        self.deferred = 0  # In a generator or a cached function, when that began.
+        self.full_batches: set[int] = set()  # The sizes of the loaders whose last batch may be shorter.
+        self.last_batches: set[Value] = set()  # The symbols for the lengths of such last batches.
         self.defined: list[Function] = []  # The functions and methods that modules have at their top level.
         self.probes: dict[ast.AST | None, int] = {}  # How often the layers that are joined there were tried.
         self.entered: dict[ast.AST, bool] = {}  # The functions that have been called, and if they yield.

@@ -7,6 +7,7 @@ from typing import Any
 
 from shapetape._shapes.algebra import UNKNOWN, Extent
 from shapetape._shapes.sizes import divides, equal, less
+from shapetape._shapes.stars import star_position
 from shapetape.mypy_plugin._interpreter import calls, conditions, objects, sequences
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.joins import join
@@ -58,6 +59,8 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     for own, other, method in ((a, b, f"__{name}__"), (b, a, f"__r{name}__")):
         if isinstance(own, Object):
             return calls.call_method(m, own, method, Arguments((other,)))
+    if op in (ast.Mult, ast.Div) and (_may_scale(a, b) or _may_scale(b, a)):
+        return m.unknown()
     if isinstance(a, Tensor) or isinstance(b, Tensor) or op is ast.MatMult:
         return _on_tensors(m, name, a, b)
     if op is ast.BitOr and isinstance(a, Dict):
@@ -78,15 +81,29 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     return _on_numbers(m, name, a, b)
 
 
+def _may_scale(scaled: Value, factor: Value) -> bool:
+    """Whether this may be `Gradients` and a tensor without axes, whose product is no tensor."""
+    is_vague = isinstance(scaled, Unknown) and not scaled.plain and scaled.tensor is None
+    if not (is_vague and isinstance(factor, Tensor)):
+        return False
+    return not factor.shape or (len(factor.shape) == 1 and star_position(factor.shape) == 0)
+
+
 def in_place(m: Machine, op: type, old: Value, other: Value) -> Value:
     """`old += other` and its kin."""
     if isinstance(old, List) and op is ast.Add:
         with objects.editing(m, old):
             sequences.extend(m, old, other)
         return old
+    if isinstance(old, List) and op is ast.Mult and isinstance(new := binary(m, op, old, other), List):
+        with objects.editing(m, old):
+            m.write(old.slots, ITEMS, new.slots[ITEMS])
+        return old
     if isinstance(old, Dict) and op is ast.BitOr:
         calls.call_method(m, old, "update", Arguments((other,)))
         return old
+    if isinstance(old, Object) and objects.own_member(old, method := f"__i{_NAMES[op]}__") is not MISSING:
+        return calls.call_method(m, old, method, Arguments((other,)))
     return binary(m, op, old, other)
 
 

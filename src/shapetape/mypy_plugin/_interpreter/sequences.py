@@ -7,7 +7,7 @@ from shapetape._shapes.algebra import UNKNOWN
 from shapetape._shapes.dim import Dim
 from shapetape._shapes.stars import star_position
 from shapetape._shapes.wording import format_shape
-from shapetape.mypy_plugin._interpreter import calls, expressions, objects, operators
+from shapetape.mypy_plugin._interpreter import batches, calls, expressions, objects, operators
 from shapetape.mypy_plugin._interpreter.control import each
 from shapetape.mypy_plugin._interpreter.findings import fail
 from shapetape.mypy_plugin._interpreter.joins import Joiner, join, summary
@@ -205,7 +205,8 @@ def unpack(m: Machine, value: Value, count: int, star: int | None) -> Sequence[V
     items = items_of(m, value)
     if isinstance(items, Many):
         one = any_item(m, value)
-        return [m.new_list(Many(one)) if i == star else fresh(m, one) for i in range(count)]
+        parts = [m.new_list(Many(one)) if i == star else fresh(m, one) for i in range(count)]
+        return [*parts[:-1], *(batches.as_last(m, part) for part in parts[-1:])]
     if star is not None and len(items) >= count - 1:
         end = len(items) - (count - star - 1)
         return [*items[:star], m.new_list(items[star:end]), *items[end:]]
@@ -247,7 +248,9 @@ def item(m: Machine, container: Value, index: Value) -> Value:
         return calls.call_method(m, container, "__getitem__", Arguments((index,)))
     if not (is_tuple(container) or isinstance(container, List | range | str)):
         return m.unknown()
-    return _item_of_sequence(m, container, index)
+    found = _item_of_sequence(m, container, index)
+    is_last = isinstance(container, List) and isinstance(container.slots[ITEMS], Many) and index == -1
+    return batches.as_last(m, found) if is_last else found
 
 
 def entry(m: Machine, container: Dict, key: Value, default: Value = MISSING) -> Value:

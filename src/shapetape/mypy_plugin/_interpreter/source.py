@@ -1,6 +1,8 @@
 """A module's text, and what can be told from it without running it."""
 
 import ast
+import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -9,6 +11,7 @@ MUTATORS = frozenset(
     {"append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear"}
     | {"sort", "reverse", "update", "setdefault", "add"}
 )
+_PASSING_ON = ("chain", "cycle", "enumerate", "filter", "islice", "iter", "map", "tqdm", "zip")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -19,6 +22,8 @@ class Source:
         self.name, self.text = name, text
         self.package = name if path.endswith("__init__.py") else name.rpartition(".")[0]
         self.tree = ast.parse(text)
+        if re.search(r"\.__\w*[^\W_]\b", text):
+            _mangle(self.tree)
         self.length = text.count("\n")
 
     @cached_property
@@ -54,6 +59,37 @@ class Source:
                 if function is None:
                     seen.add(target.id)
         return frozenset(found)
+
+    @cached_property
+    def changing_names(self) -> frozenset[str]:
+        """The names that are edited in place, or get more than one value in some function or the module."""
+        names = [(function, target) for function, target in self._changes if isinstance(target, ast.Name)]
+        counts = Counter((function, name.id) for function, name in names)
+        for function in {function for function, _ in names if isinstance(function, _FUNCTIONS)}:
+            counts.update((function, a.arg) for a in ast.walk(function.args) if isinstance(a, ast.arg))
+        return frozenset(
+            name.id
+            for function, name in names
+            if isinstance(name.ctx, ast.Load) or counts[function, name.id] > 1
+        )
+
+    @cached_property
+    def waiting_generators(self) -> set[ast.GeneratorExp]:
+        """The generator expressions that may stop early, or wait while other code runs."""
+        kept: list[ast.expr | None] = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.For):
+                kept.append(node.iter)
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("all", "any", "next"):
+                kept += node.args
+            elif isinstance(node, ast.Return | ast.AnnAssign) or (
+                isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Tuple | ast.List)
+            ):
+                kept.append(node.value)
+        for value in kept:
+            if isinstance(value, ast.Call) and ast.unparse(value.func).rpartition(".")[2] in _PASSING_ON:
+                kept += value.args
+        return {value for value in kept if isinstance(value, ast.GeneratorExp)}
 
     @cached_property
     def _changes(self) -> list[tuple[ast.AST | None, ast.expr]]:
@@ -94,6 +130,16 @@ def is_generator(function: ast.AST) -> bool:
         if not isinstance(node, _FUNCTIONS):
             stack += ast.iter_child_nodes(node)
     return False
+
+
+def _mangle(node: ast.AST, owner: str = "") -> None:
+    """Give each private name its class as a prefix, as Python does, so that a subclass has its own."""
+    for field in ("attr", "id", "name", "arg"):
+        name = getattr(node, field, None)
+        if owner and isinstance(name, str) and name.startswith("__") and not name.endswith("__"):
+            setattr(node, field, f"_{owner}{name}")
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner)
 
 
 def _container(target: ast.expr) -> ast.expr:

@@ -7,6 +7,7 @@ from typing import Any
 
 from shapetape.mypy_plugin._interpreter import (
     annotations,
+    batches,
     calls,
     classes,
     conditions,
@@ -104,7 +105,8 @@ def _flagged(m: Machine, node: Any) -> None:
     with m.silence():
         if node.value:
             expressions.evaluate(m, node.value)
-        is_cleared = was_cleared and STALE in m.clobbered and findings.failures == failures
+        is_stale = STALE in m.clobbered or batches.uses_last(m, node)
+        is_cleared = was_cleared and is_stale and findings.failures == failures
         findings.cleared.update(dict.fromkeys(_lines(node), is_cleared))
         if isinstance(node, ast.Return):
             raise leave(m, m.frame.returns, m.unknown())

@@ -27,6 +27,7 @@ ITEMS = ("items",)  # What a list or dict holds.
 REST = ("rest",)  # What a dict may hold under keys that are not known.
 FACTORY = ("factory",)  # What makes the missing values of a `defaultdict`.
 CAPACITY = ("capacity",)  # The `maxlen` of a `deque`.
+UNREAD = ("unread",)  # For an iterator, whether nothing can have taken an item yet.
 EPOCH = ("epoch",)  # When an unknown value may last have changed.
 STALE = ("stale",)  # Whether sizes have changed in a way that mypy's types cannot have followed.
 RETAPED = ("retaped",)  # Whether an edit in place may have put some tensor on a tape.
@@ -138,11 +139,12 @@ class Dict(Mutable):
 class Scope(Mutable):
     """The variables of a module, a call, a class body or a comprehension."""
 
-    __slots__ = ("outer", "parent", "source")
+    __slots__ = ("is_comprehension", "outer", "parent", "source")
 
     def __init__(self, born: int, source: Source, parent: Scope | None = None) -> None:
         super().__init__(born)
         self.source, self.parent = source, parent
+        self.is_comprehension = False
         self.outer: dict[str, Scope] = {}  # Where its `global` and `nonlocal` names live.
 
 
@@ -182,7 +184,7 @@ class Object(Mutable):
 class Function:
     """A function of the program, with the scope that it closes over."""
 
-    __slots__ = ("defaults", "forms", "name", "node", "owner", "scope")
+    __slots__ = ("defaults", "forms", "is_cached", "name", "node", "owner", "scope")
 
     def __init__(
         self,
@@ -193,6 +195,7 @@ class Function:
     ) -> None:
         self.node, self.scope, self.defaults, self.owner = node, scope, defaults, owner
         self.name = getattr(node, "name", "lambda")
+        self.is_cached = False  # Whether a call may give the result of an earlier one.
         self.forms: dict[str, Value] | None = None  # Its annotations, once they have been read.
 
 

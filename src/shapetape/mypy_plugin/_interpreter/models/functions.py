@@ -9,6 +9,7 @@ from shapetape.mypy_plugin._interpreter.values import (
     MISSING,
     Arguments,
     Descriptor,
+    Function,
     Native,
     TypeVariable,
     Value,
@@ -25,9 +26,19 @@ def _first(m: Machine, value: Value, *rest: Value, **options: Value) -> Value:
     return value
 
 
-@model("abc.abstractmethod", "typing.final", "typing.override", "functools.cache", "functools.lru_cache")
-def _decorator(m: Machine, function: Value = None, **options: Value) -> Value:
-    return _wraps(m, None) if isinstance(function, int | None) else function
+@model("abc.abstractmethod", "typing.final", "typing.override")
+def _decorator(m: Machine, function: Value) -> Value:
+    return function
+
+
+@model("functools.cache", "functools.lru_cache")
+def _cache(m: Machine, function: Value = None, **options: Value) -> Value:
+    if isinstance(function, int | None):
+        return Native(lambda arguments: _cache(m, *arguments.positional[:1]))
+    if not isinstance(function, Function):
+        return MISSING
+    function.is_cached = True
+    return function
 
 
 @model("functools.wraps")

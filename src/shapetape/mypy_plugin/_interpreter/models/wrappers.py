@@ -142,12 +142,15 @@ def _cond(m: Machine, predicate: Value, if_true: Value, if_false: Value, *operan
 def _loader(
     m: Machine, dataset: Value, batch_size: Value = 1, shuffle: Value = False, **options: Value
 ) -> Value:
-    """The batches, each of which is taken to be the first. The last may be shorter, which is no new shape."""
+    """The batches, each of which is taken to be the first. See `batches` for the last."""
     name = options.get("axis", classes.named_axis("Batch", "shapetape.data"))
     size = size_of(m, batch_size)
     count = size_of(m, sequences.length(m, dataset[0] if is_tuple(dataset) and dataset else dataset))
     if isinstance(size, int) and size > 0 and isinstance(name, type) and issubclass(name, Dim):
         size = name(min(size, count) if isinstance(count, int) and not isinstance(dataset, Dict) else size)
+        is_even = isinstance(count, int) and count % size == 0 if size else True
+        if not is_even and size > 1 and options.get("drop_last") is not True:
+            m.full_batches.add(size)
     else:
         size = new_size(m, "Batch")
     mark = m.mark()
