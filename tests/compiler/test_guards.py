@@ -430,6 +430,20 @@ def test_a_thread_that_runs_the_same_code_meanwhile_hides_nothing():
     assert values(step, 1) == [3]
 
 
+def test_two_threads_may_capture_at_once():
+    """Python 3.12 crashes if a frame asks for instructions in a thread that has no trace function yet."""
+    results = []
+    other = threading.Thread(target=lambda: results.append(st.compile(lambda x: x + 1)(st.ones()).item()))
+
+    def double(x):
+        other.start()
+        other.join()
+        return x * 2
+
+    with warnings.catch_warnings(action="ignore"):  # That a thread's state cannot be followed.
+        assert st.compile(double)(st.ones() * 3).item() == 6 and results == [2]
+
+
 def test_a_forked_child_does_not_wait_for_its_parents_capture():
     step = st.compile(lambda x: x * 2)
     holder = threading.Thread(target=step._lock.acquire)

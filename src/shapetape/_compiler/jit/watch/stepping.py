@@ -45,9 +45,10 @@ class Stepper:
         if not can_read_frames():
             self._listener.lose_track("this version of Python is too new for it to be followed")
             return function(*args, **kwargs)
-        # Python 3.12 reports instructions only if some frame asked for them before `settrace`.
-        sys._getframe().f_trace_opcodes = sys.version_info[:2] == (3, 12)
-        sys._getframe().f_trace_opcodes = False
+        # Python 3.12 reports instructions only if some frame asked for them before `settrace`. It must be one
+        # that has ended: a running one would crash, having no trace function, if another thread had one.
+        if sys.version_info[:2] == (3, 12):
+            (lambda: sys._getframe())().f_trace_opcodes = True
         # The collector would run finalisers and callbacks in the middle, as if the function had called them.
         collects = gc.isenabled()
         gc.disable()
