@@ -164,7 +164,10 @@ def test_max_steps_stops_the_loop():
         assert [function(st.tensor(n)).item() for n in (0, 2, 9)] == [0, 2, 3]
 
 
-def test_ctrl_c_ends_a_native_loop():
+def test_ctrl_c_ends_a_native_loop(request):
+    # A process that a shell has started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     forever = st.compile(lambda x: st.while_loop(lambda x: x > 0, lambda x: x + 1, x))
     forever(st.tensor(0.0))
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
