@@ -20,7 +20,7 @@ def costs():
     """What gives the numbers of plans made, and of libraries of code loaded, since it was last called."""
     with (
         mock.patch.object(planning, "plan_for", wraps=planning.plan_for) as plans,
-        mock.patch.object(engine, "Library", wraps=engine.Library, _linker=None) as libraries,
+        mock.patch.object(engine, "ObjectFile", wraps=engine.ObjectFile, _linker=None) as libraries,
         use_target(TARGETS["avx2"]),
     ):
 

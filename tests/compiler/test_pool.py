@@ -19,7 +19,7 @@ def empty_pools(monkeypatch):
 
 
 def source(megabytes):
-    return pool.OpenDemand().results((megabytes * MEGABYTE,), np.dtype(np.uint8), (1,))
+    return pool.OpenClaim().results((megabytes * MEGABYTE,), np.dtype(np.uint8), (1,))
 
 
 def kept():
@@ -68,7 +68,7 @@ def test_nearby_sizes_share_their_blocks():
 
 
 def test_programs_share_the_largest_arena_while_it_lives():
-    small, large = (pool.Demand().arena(size * MEGABYTE) for size in (301, 401))
+    small, large = (pool.Claim().arena(size * MEGABYTE) for size in (301, 401))
     alone, *shared = (len(take()) for take in (small, large, small))
     assert alone < 401 * MEGABYTE <= shared[0] == shared[1]
     block = weakref.ref(large())

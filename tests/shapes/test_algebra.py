@@ -8,7 +8,7 @@ import pytest
 
 from shapetape._shapes import rules
 from shapetape._shapes.algebra import UNKNOWN, Symbol, from_atom, substitute
-from shapetape._shapes.binding import Demand, check, solve
+from shapetape._shapes.binding import DeclaredShape, check, solve
 from shapetape._shapes.errors import ShapeError, Undecided
 from shapetape._shapes.sampling import restores
 from shapetape._shapes.sizes import divides, equal, less
@@ -81,7 +81,10 @@ def test_sizes_print_as_they_are_written():
 
 
 def test_a_signature_is_solved_through_linear_arithmetic():
-    demands = [Demand("x", (A * B + 2, C // 2), (14, 5)), Demand("heads", (A,), (3,), is_size=True)]
+    demands = [
+        DeclaredShape("x", (A * B + 2, C // 2), (14, 5)),
+        DeclaredShape("heads", (A,), (3,), is_size=True),
+    ]
     a, b, c = map(solve(SYMBOLS, demands).get, SYMBOLS)
     assert (a, b) == (3, 4) and c is UNKNOWN
 
@@ -89,10 +92,10 @@ def test_a_signature_is_solved_through_linear_arithmetic():
 @pytest.mark.parametrize(
     ("demands", "message"),
     [
-        ([Demand("x", (A, A), (3, 4))], "f: x must be (A, A), not (3, 4): axis 1 differs, with A = 3"),
-        ([Demand("x", (2 * A,), (7,))], "f: x must be (2 * A,), not (7,): axis 0 differs, with A = 3"),
-        ([Demand("x", (A + 5,), (2,))], "f: x must be (A + 5,), not (2,): axis 0 differs, with A = 0"),
-        ([Demand("x", (A,), (2, 3))], "f: x must be (A,), not (2, 3)"),
+        ([DeclaredShape("x", (A, A), (3, 4))], "f: x must be (A, A), not (3, 4): axis 1 differs, with A = 3"),
+        ([DeclaredShape("x", (2 * A,), (7,))], "f: x must be (2 * A,), not (7,): axis 0 differs, with A = 3"),
+        ([DeclaredShape("x", (A + 5,), (2,))], "f: x must be (A + 5,), not (2,): axis 0 differs, with A = 0"),
+        ([DeclaredShape("x", (A,), (2, 3))], "f: x must be (A,), not (2, 3)"),
     ],
 )
 def test_arguments_that_fit_no_sizes_are_refused(demands, message):

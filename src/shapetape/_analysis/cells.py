@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
 
 @dataclass
-class Module:
+class CellModule:
     """The text of a module, and the statements of the cell that it was written from."""
 
     name: str
@@ -58,7 +58,7 @@ class Module:
         return places
 
 
-def as_modules(cell: ast.Module, known: Mapping[str, Source]) -> list[Module]:
+def as_modules(cell: ast.Module, known: Mapping[str, Source]) -> list[CellModule]:
     """The modules for some code, given the sources of the globals from before it."""
     known = dict(known)
     runs = _runs([s for statement in copy.deepcopy(cell.body) for s in _simplified(statement)])
@@ -127,7 +127,7 @@ def _runs(statements: list[ast.stmt]) -> list[list[ast.stmt]]:
     return runs
 
 
-def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict[str, Source]) -> Module:
+def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict[str, Source]) -> CellModule:
     name = f"_cell_{next(_numbers)}"
     times_bound: Counter[str] = Counter()
     inherited: dict[str, None] = {}
@@ -153,7 +153,7 @@ def _module(statements: list[ast.stmt], known: Mapping[str, Source], bound: dict
     for statement in statements:
         hide_from_functions(statement, changing)
     tree = ast.Module([*_generated(before), *statements, *_generated(after)], [])
-    return Module(name, tree, ast.unparse(tree))
+    return CellModule(name, tree, ast.unparse(tree))
 
 
 def hide_from_functions(statement: ast.stmt, changing: Collection[str]) -> None:

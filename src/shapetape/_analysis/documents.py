@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shapetape._analysis import cells
-from shapetape._analysis.imports import Files, Program, parse, program_of, search_path
+from shapetape._analysis.imports import Files, Project, parse, program_of, search_path
 from shapetape._analysis.mending import without_magics
 
 IGNORED = re.compile(r"#\s*type:\s*ignore")
 
 
 @dataclass
-class Part:
+class DocumentPart:
     """A script, or one code cell of a notebook. `offset` lines of the document come before it."""
 
     text: str
@@ -33,12 +33,12 @@ class Document:
     """A script or notebook, and the program that it makes with what it imports."""
 
     path: Path
-    program: Program
-    parts: list[Part]
+    program: Project
+    parts: list[DocumentPart]
     # Its own modules by name. A notebook's are written anew, so their lines must be traced back.
-    modules: dict[str, cells.Module | None]
+    modules: dict[str, cells.CellModule | None]
 
-    def place_of(self, module: str, line: int, column: int) -> tuple[Part, int] | None:
+    def place_of(self, module: str, line: int, column: int) -> tuple[DocumentPart, int] | None:
         """The part and its line that a place in one of the modules stands for."""
         written = self.modules[module]
         if not (number := written.line_in_cell(line, column) if written else line):
@@ -54,15 +54,15 @@ def read(path: Path, files: Files) -> Document:
     if files.tree(path) is None:
         raise files.unreadable[path]
     program, name = program_of(path, files)
-    return Document(path, program, [Part(files.text(path))], {name: None})
+    return Document(path, program, [DocumentPart(files.text(path))], {name: None})
 
 
-def merged(programs: Iterable[Program]) -> list[Program]:
+def merged(programs: Iterable[Project]) -> list[Project]:
     """As few programs as hold these, so that a module that many import is checked once."""
-    groups: list[Program] = []
+    groups: list[Project] = []
     for program in programs:
         if not any(group.absorb(program) for group in groups):
-            groups.append(Program(dict(program.sources), dict(program.paths)))
+            groups.append(Project(dict(program.sources), dict(program.paths)))
     return groups
 
 
@@ -77,12 +77,12 @@ def _notebook(path: Path, files: Files) -> Document:
             if isinstance(statement, ast.Import | ast.ImportFrom) or cells.is_axis(statement):
                 repeatable.add(ast.dump(statement))
     modules = cells.as_modules(whole, {})
-    program = Program({module.name: module.text for module in modules})
+    program = Project({module.name: module.text for module in modules})
     program.add_imports(whole, "", search_path(path.parent), files)
     return Document(path, program, parts, {module.name: module for module in modules})
 
 
-def _tree_of(cell: Part) -> ast.Module:
+def _tree_of(cell: DocumentPart) -> ast.Module:
     """A cell that cannot be followed leaves unknown what it may assign."""
     try:
         if not cell.may_fail and (tree := parse(without_magics(cell.text))).body:
@@ -94,13 +94,13 @@ def _tree_of(cell: Part) -> ast.Module:
     return parse(" = ".join([*names, cells.UNKNOWN]))
 
 
-def _code_cells(path: Path) -> list[Part]:
+def _code_cells(path: Path) -> list[DocumentPart]:
     try:
         notebook = json.loads(path.read_bytes())
         if notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python").lower() != "python":
             return []
         return [
-            Part(
+            DocumentPart(
                 re.sub(r"\r\n?", "\n", "".join(cell["source"])),
                 number,
                 may_fail="raises-exception" in cell.get("metadata", {}).get("tags", ()),

@@ -53,7 +53,7 @@ class Files:
 
 
 @dataclass
-class Program:
+class Project:
     """Modules that can be checked together, as each name means one thing in all of them."""
 
     sources: dict[str, str] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Program:
         """The file of one of `sources`."""
         return self.paths.get(name.removesuffix(".__init__"))
 
-    def absorb(self, other: Program) -> bool:
+    def absorb(self, other: Project) -> bool:
         """Take in another program, unless a name means different things in the two."""
         if any(self.paths.get(name, path) != path for name, path in other.paths.items()):
             return False
@@ -108,7 +108,7 @@ class Program:
         return [path if path.is_dir() else path.parent]
 
 
-def program_of(path: Path, files: Files) -> tuple[Program, str]:
+def program_of(path: Path, files: Files) -> tuple[Project, str]:
     """A readable file with all that it imports, and its own key in the sources."""
     tree = files.tree(path)
     assert tree is not None
@@ -120,7 +120,7 @@ def program_of(path: Path, files: Files) -> tuple[Program, str]:
     # A script may have any name, even that of a standard module.
     parts = [part if part.isidentifier() else f"_{part.encode(errors='replace').hex()}" for part in parts]
     parts[0] = f"_{parts[0]}_" if parts[0] in _NEVER_THE_USERS else parts[0]
-    program = Program()
+    program = Project()
     for count, folder in enumerate(reversed(path.parents[: len(parts) - 1]), 1):
         initial = folder / "__init__.py"
         program.add(".".join(parts[:count]), initial if initial.is_file() else folder, files)

@@ -11,7 +11,7 @@ from pathlib import Path
 from shapetape._analysis import documents
 from shapetape._analysis.cells import readable
 from shapetape._analysis.documents import IGNORED, Document
-from shapetape._analysis.imports import UNREADABLE, Files, Program, project_of
+from shapetape._analysis.imports import UNREADABLE, Files, Project, project_of
 from shapetape._analysis.report import Problem
 from shapetape._command.errors import require
 from shapetape._command.findings import FORMATS, Finding
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     return status_of(findings)
 
 
-def located(problems: list[Problem], program: Program, checked: list[Document]) -> Iterator[Finding]:
+def located(problems: list[Problem], program: Project, checked: list[Document]) -> Iterator[Finding]:
     """The problems that the user is to see, at their places in the user's files."""
     notebooks = {name: document for document in checked for name, cell in document.modules.items() if cell}
     for module, span, severity, message, code in problems:

@@ -28,7 +28,7 @@ LONGEST_LIST = 1 << 22
 
 
 @dataclass(eq=False)
-class Site:
+class LoopStatement:
     """A `for` or `while` statement."""
 
     file: str
@@ -37,7 +37,7 @@ class Site:
 
 
 @dataclass(eq=False)
-class Branch:
+class IfStatement:
     """An `if`, with how often it was reached and how often its body ran."""
 
     reached: int = 0
@@ -53,7 +53,7 @@ class Condition:
     """A comparison such as `left < right`, or else `left % right`, which is tested for `remainder`."""
 
     remainder: int | None
-    branch: Branch | None
+    branch: IfStatement | None
     # Whether it is written inside a loop, and compares plain variables.
     may_count: bool
     left: Any = None
@@ -92,10 +92,10 @@ class _Sighting(NamedTuple):
     period: int
 
 
-class Loop:
+class LoopRun:
     """One execution of a loop statement."""
 
-    def __init__(self, run: DryRun, site: Site, code: CodeType) -> None:
+    def __init__(self, run: DryRun, site: LoopStatement, code: CodeType) -> None:
         self.site, self.code = site, code
         self.round = 0
         self.is_watched = self.takes_batches = self.is_restless = False

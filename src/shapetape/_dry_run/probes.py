@@ -20,7 +20,7 @@ from shapetape._core.dispatch import relabel
 from shapetape._core.user_code import Place
 from shapetape._core.value import Value
 from shapetape._dry_run.batches import Pace
-from shapetape._dry_run.loops import LONGEST_LIST, Condition, Growth, Loop, Site
+from shapetape._dry_run.loops import LONGEST_LIST, Condition, Growth, LoopRun, LoopStatement
 from shapetape._dry_run.placeholders import Placeholder, marked, plain
 from shapetape._dry_run.run import DryRun
 from shapetape._shapes.dim import StandIn
@@ -47,8 +47,8 @@ class Probes:
         # The first few shapes of each watched expression: one for a tensor, or one for each item of a tuple.
         self.shapes: dict[Any, dict[Any, None]] = collections.defaultdict(dict)
         self._run, self._thread = run, threading.get_ident()
-        self._loops: list[Loop] = []
-        self._watched: list[Loop] = []
+        self._loops: list[LoopRun] = []
+        self._watched: list[LoopRun] = []
 
     @property
     def has_guessed(self) -> bool:
@@ -175,7 +175,9 @@ class Probes:
     def counted(self, site: int, iterable: Iterable[Any]) -> Iterator[tuple[Any, int]]:
         """The items of a comprehension, each with how many it stands for: a first batch does for many."""
         if isinstance(iterable, range) and iterable[_SHORT_LIST:]:
-            return self._counted_numbers(Loop(self._run, self.sites[site], sys._getframe(1).f_code), iterable)
+            return self._counted_numbers(
+                LoopRun(self._run, self.sites[site], sys._getframe(1).f_code), iterable
+            )
         if isinstance(iterable, (list, tuple, str, range, Mapping, np.ndarray)):
             return zip(iterable, itertools.repeat(1))
         return self._counted(iter(iterable))
@@ -207,7 +209,7 @@ class Probes:
             yield item, batches.stands_for
             batches.stands_for = 1
 
-    def _counted_numbers(self, loop: Loop, numbers: range) -> Iterator[tuple[int, int]]:
+    def _counted_numbers(self, loop: LoopRun, numbers: range) -> Iterator[tuple[int, int]]:
         """The last stands for all that are skipped. Copies of one layer would not do for a model's many."""
         built = self._run.meter.built
         for number in numbers:
@@ -218,7 +220,7 @@ class Probes:
                     yield numbers[-1], len(rest)
                 return
 
-    def _items(self, site: Site, code: CodeType, iterable: Iterable[Any]) -> Iterator[Any]:
+    def _items(self, site: LoopStatement, code: CodeType, iterable: Iterable[Any]) -> Iterator[Any]:
         batches, kinds = self._run.batches, set[Any]()
         length = _length_of(iterable)
         items, most = iter(iterable), 0.0
@@ -246,7 +248,7 @@ class Probes:
                     return
                 most = loop.next_round()
 
-    def _after(self, loop: Loop, items: Iterator[Any], most: float, kinds: set[Any]) -> Any:
+    def _after(self, loop: LoopRun, items: Iterator[Any], most: float, kinds: set[Any]) -> Any:
         """The item after `most` others; or an earlier one, if it is the last or has new shapes."""
         deadline, item, passed = time.process_time() + _SECONDS_TO_PASS, _END, -1
         calls = self._run.calls
@@ -284,14 +286,14 @@ class Probes:
         finally:
             batches.pace = usual
 
-    def _skip(self, loop: Loop, rounds: int) -> None:
+    def _skip(self, loop: LoopRun, rounds: int) -> None:
         loop.skip(rounds)
         if rounds:
             self.shortened[loop.site.file, loop.site.line] = None
 
     @contextlib.contextmanager
-    def _entered(self, site: Site, code: CodeType, round: int = 0) -> Iterator[Loop]:
-        loop, branches = Loop(self._run, site, code), self._run.branches
+    def _entered(self, site: LoopStatement, code: CodeType, round: int = 0) -> Iterator[LoopRun]:
+        loop, branches = LoopRun(self._run, site, code), self._run.branches
         loop.round, advice, branches.advice = round, branches.advice, None
         self._loops.append(loop)
         try:
@@ -304,7 +306,7 @@ class Probes:
             if loop in self._watched:
                 self._watched.remove(loop)
 
-    def _update(self, loop: Loop) -> None:
+    def _update(self, loop: LoopRun) -> None:
         if loop.is_watched and loop not in self._watched:
             self._watched.append(loop)
         # Training does not stop for a placeholder until it has nothing more to show.

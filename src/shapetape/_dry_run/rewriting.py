@@ -20,7 +20,7 @@ import ast
 import copy
 from typing import Any
 
-from shapetape._dry_run.loops import Branch, Condition, Growth, Site
+from shapetape._dry_run.loops import Condition, Growth, IfStatement, LoopStatement
 from shapetape._dry_run.probes import Probes
 
 # The built-in name under which a rewritten module finds its `Probes`.
@@ -78,7 +78,7 @@ class _Rewriter(_Transformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         if self._visit_loop(node):
-            node.iter = _call(node.iter, "over", self.site(Site(self.file, node.lineno)), node.iter)
+            node.iter = _call(node.iter, "over", self.site(LoopStatement(self.file, node.lineno)), node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
@@ -89,12 +89,12 @@ class _Rewriter(_Transformer):
         node.test = ast.copy_location(
             ast.BoolOp(ast.And(), [_call(node.test, "again"), node.test]), node.test
         )
-        context = _call(node.test, "rounds", self.site(Site(self.file, node.lineno)))
+        context = _call(node.test, "rounds", self.site(LoopStatement(self.file, node.lineno)))
         return ast.copy_location(ast.With([ast.withitem(context)], [node]), node)
 
     def visit_If(self, node: ast.If) -> ast.AST:
         self.generic_visit(node)
-        branch = Branch()
+        branch = IfStatement()
         if self._watch(node.test, branch):
             site = self.site(branch)
             both = ast.BoolOp(ast.And(), [_call(node.test, "reached", site), node.test])
@@ -160,7 +160,9 @@ class _Rewriter(_Transformer):
         if first.is_async or any(isinstance(x, (ast.NamedExpr, ast.Await)) for x in ast.walk(node)):
             return node
         first.target = ast.Tuple([first.target, ast.Name(_COUNT, ast.Store())], ast.Store())
-        first.iter = _call(first.iter, "counted", self.site(Site(self.file, node.lineno)), first.iter)
+        first.iter = _call(
+            first.iter, "counted", self.site(LoopStatement(self.file, node.lineno)), first.iter
+        )
         copies = ast.BinOp(ast.Tuple([node.elt], ast.Load()), ast.Mult(), ast.Name(_COUNT, ast.Load()))
         node.generators.append(ast.comprehension(ast.Name(_ITEM, ast.Store()), copies, [], 0))
         node.elt = ast.Name(_ITEM, ast.Load())
@@ -203,7 +205,7 @@ class _Rewriter(_Transformer):
         key = (self.file, self._scope if isinstance(target, ast.Name) else None, ast.unparse(target))
         return _call(amount, "step", self.site(key), ast.Constant(_SIGNS[type(operator)]), counter, amount)
 
-    def _watch(self, test: ast.expr, branch: Branch | None, remainder: int = 0) -> bool:
+    def _watch(self, test: ast.expr, branch: IfStatement | None, remainder: int = 0) -> bool:
         """Have the comparisons and remainders in a test report their operands. Says whether there are any."""
         if isinstance(test, ast.BoolOp):
             return sum(self._watch(x, branch) for x in test.values) > 0

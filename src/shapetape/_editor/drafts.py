@@ -9,10 +9,10 @@ from shapetape._analysis.imports import parse
 from shapetape._analysis.mending import without_unfinished_lines
 from shapetape._analysis.names import FUNCTIONS
 from shapetape._analysis.resident import ResidentMypy
-from shapetape._editor.views import View, view_of
+from shapetape._editor.views import FileView, view_of
 
 
-def draft_of(path: Path, open_files: Mapping[Path, str], before: View, mypy: ResidentMypy) -> View:
+def draft_of(path: Path, open_files: Mapping[Path, str], before: FileView, mypy: ResidentMypy) -> FileView:
     """Analyse the definitions that were edited since `before`, and the code outside any function."""
     lines = open_files[path].split("\n")
     head = _in_common(lines, before.lines)
@@ -20,7 +20,7 @@ def draft_of(path: Path, open_files: Mapping[Path, str], before: View, mypy: Res
     try:
         statements = parse(without_unfinished_lines(open_files[path])).body
     except SyntaxError:
-        return View(lines)
+        return FileView(lines)
     first, last = head + 1, max(head + 1, len(lines) - tail)
     untouched = [
         range(s.lineno, (s.end_lineno or 0) + 1)
@@ -34,7 +34,7 @@ def draft_of(path: Path, open_files: Mapping[Path, str], before: View, mypy: Res
     unedited = (hint for hint in before.hints if not head < hint.line <= len(before.lines) - tail)
     moved = [Hint(h.line + shift * (h.line > head), h.column, h.label, {}) for h in unedited]
     hints = [h for h in draft.hints if h.line not in skipped] + [h for h in moved if h.line in skipped]
-    return View(lines, hints=sorted(hints, key=lambda hint: hint[:2]))
+    return FileView(lines, hints=sorted(hints, key=lambda hint: hint[:2]))
 
 
 def _in_common(a: list[str], b: list[str]) -> int:

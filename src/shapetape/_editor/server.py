@@ -14,7 +14,7 @@ import shapetape
 from shapetape._analysis.report import Problem, Span
 from shapetape._analysis.resident import ResidentMypy
 from shapetape._editor.drafts import draft_of
-from shapetape._editor.views import View, view_of
+from shapetape._editor.views import FileView, view_of
 
 # Long enough for the next key of a quick typist to arrive, and short enough not to be noticed.
 _PAUSE_SECONDS = 0.05
@@ -37,7 +37,7 @@ class ShapeServer(LanguageServer):
         self._thread, self._drafting_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._drafting_mypy: ResidentMypy | None = None
         self._drafted: set[str] = set()
-        self._views: dict[str, View] = {}
+        self._views: dict[str, FileView] = {}
         self._stale: dict[str, asyncio.Event] = {}  # In the order of their edits.
         self._versions: dict[str, int] = {}
         self._renewing: asyncio.Task[None] | None = None
@@ -52,20 +52,20 @@ class ShapeServer(LanguageServer):
         if self._renewing is None or self._renewing.done():
             self._renewing = asyncio.create_task(self._renew())
 
-    async def view(self, uri: str) -> View:
+    async def view(self, uri: str) -> FileView:
         """The view of a file's present text, once there is one."""
         if uri in self._stale:
             await self._stale[uri].wait()
-        return self._views.get(uri) or View([])
+        return self._views.get(uri) or FileView([])
 
-    async def view_or_draft(self, uri: str) -> View:
+    async def view_or_draft(self, uri: str) -> FileView:
         """As `view`, but sooner for a long file, if the editor can be told to ask again."""
         before, mypy, version = self._views.get(uri), self._drafting_mypy, self._versions.get(uri)
         if not (uri in self._stale and before and mypy and before.hints and len(before.lines) >= _LONG_FILE):
             return await self.view(uri)
         path, texts = self._path(uri), self._texts()
 
-        def draft() -> View | None:
+        def draft() -> FileView | None:
             with contextlib.suppress(Exception):  # The whole analysis will meet it too, and report it.
                 return draft_of(path, texts, before, mypy) if version == self._versions[uri] else None
             return None
@@ -76,13 +76,13 @@ class ShapeServer(LanguageServer):
         self._drafted.add(uri)
         return found
 
-    def position(self, view: View, line: int, column: int) -> types.Position:
+    def position(self, view: FileView, line: int, column: int) -> types.Position:
         """A place as the editor counts it, usually in UTF-16."""
         return types.Position(
             line - 1, self.workspace.position_codec.client_num_units(view.lines[line - 1][:column])
         )
 
-    def range(self, view: View, span: Span) -> types.Range:
+    def range(self, view: FileView, span: Span) -> types.Range:
         """A span as the editor counts it."""
         return types.Range(self.position(view, *span[:2]), self.position(view, *span[2:]))
 
@@ -99,7 +99,7 @@ class ShapeServer(LanguageServer):
                 self._views.pop(uri, None)
             else:
                 self._views[uri] = view
-            self._publish(uri, view or View([]))
+            self._publish(uri, view or FileView([]))
             # An editor asks for hints after an edit of the file itself, but not of one that it imports.
             by_import = view and before and view.lines == before.lines and view.hints != before.hints
             if self._can_refresh() and (by_import or uri in self._drafted):
@@ -108,7 +108,7 @@ class ShapeServer(LanguageServer):
             if self._can_refresh() and view and view.hints and len(view.lines) >= _LONG_FILE:
                 self._drafting_mypy = self._drafting_mypy or ResidentMypy()
 
-    async def _analysed(self, uri: str) -> View | None:
+    async def _analysed(self, uri: str) -> FileView | None:
         texts = self._texts()
         if self._path(uri) not in texts:
             return None
@@ -117,9 +117,9 @@ class ShapeServer(LanguageServer):
             return await loop.run_in_executor(self._thread, view_of, self._path(uri), texts, self._mypy)
         except Exception as error:  # Shown in the editor. Raised, it would leave requests waiting for ever.
             span, lines = Span(1, 0, 1, 0), texts[self._path(uri)].split("\n")
-            return View(lines, [Problem("", span, "unread", str(error), "")])
+            return FileView(lines, [Problem("", span, "unread", str(error), "")])
 
-    def _publish(self, uri: str, view: View) -> None:
+    def _publish(self, uri: str, view: FileView) -> None:
         diagnostics = [
             types.Diagnostic(
                 self.range(view, span),

@@ -14,7 +14,7 @@ from shapetape._analysis.resident import ResidentMypy
 
 
 @dataclass
-class View:
+class FileView:
     """The errors, hints and shaped expressions of a file, and the paths that they depend on."""
 
     lines: list[str]
@@ -46,10 +46,10 @@ class View:
 
 def view_of(
     path: Path, open_files: Mapping[Path, str], mypy: ResidentMypy, skipped: Collection[int] = ()
-) -> View:
+) -> FileView:
     """Analyse one of the open files. Their text counts, whether it is saved or not."""
     mended = {other: without_unfinished_lines(text) for other, text in open_files.items()}
-    files, view = Files(mended), View(open_files[path].split("\n"))
+    files, view = Files(mended), FileView(open_files[path].split("\n"))
     is_installed = any(folder.name.endswith("-packages") for folder in path.parents)
     if is_installed or files.tree(path) is None:
         return view

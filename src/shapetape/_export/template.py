@@ -18,7 +18,7 @@ from shapetape._primitives import arithmetic, layout
 
 
 @dataclass(eq=False)
-class Step:
+class TemplateNode:
     """A `Node` whose shape, parameters and number operands may hold formulas."""
 
     shape: tuple[Any, ...]
@@ -33,9 +33,9 @@ class Step:
 class Template:
     """A `Graph` of steps, in order."""
 
-    inputs: list[Step]
-    steps: list[Step]
-    outputs: list[Step]
+    inputs: list[TemplateNode]
+    steps: list[TemplateNode]
+    outputs: list[TemplateNode]
 
 
 class Unexplained(Exception):
@@ -74,8 +74,8 @@ def first_difference(one: Graph, other: Graph) -> Node:
 
 def merged(graphs: Sequence[Graph], fit: Callable[[tuple[Any, ...]], Formula | None]) -> Template:
     """The template of graphs that have one outline."""
-    steps: dict[Node, Step] = {}
-    ordered: list[Step] = []
+    steps: dict[Node, TemplateNode] = {}
+    ordered: list[TemplateNode] = []
 
     def merge(items: Sequence[Any]) -> Any:
         first = items[0]
@@ -98,7 +98,7 @@ def merged(graphs: Sequence[Graph], fit: Callable[[tuple[Any, ...]], Formula | N
         first = nodes[0]
         params = {name: merge(_parameter(nodes, name)) for name in first.params}
         shape, operands = (merge([tuple(getattr(x, name)) for x in nodes]) for name in ("shape", "operands"))
-        made = [Step(shape, first.dtype, first.primitive, operands, params, first.array)]
+        made = [TemplateNode(shape, first.dtype, first.primitive, operands, params, first.array)]
         if first.array is not None and not all(_is_same(first.array, node.array) for node in nodes):
             try:
                 made = _progression(made[0], [node.array for node in nodes], merge)
@@ -123,7 +123,9 @@ def _parameter(nodes: Sequence[Node], name: str) -> list[Any]:
     return list(zip(*columns)) or values
 
 
-def _progression(step: Step, arrays: Sequence[Any], merge: Callable[[Sequence[Any]], Any]) -> list[Step]:
+def _progression(
+    step: TemplateNode, arrays: Sequence[Any], merge: Callable[[Sequence[Any]], Any]
+) -> list[TemplateNode]:
     """The steps that make constants of evenly spaced numbers, such as those of `arange` and `linspace`."""
     wide = FLOAT64 if is_real(step.dtype) else INT64
     rows = [np.asarray(array, wide).ravel() for array in arrays]
@@ -138,24 +140,26 @@ def _progression(step: Step, arrays: Sequence[Any], merge: Callable[[Sequence[An
     best = max(zip(rows, strides), key=lambda pair: pair[0].size)[1]
     strides = [best if math.isclose(stride, best, rel_tol=1e-6) else stride for stride in strides]
     count = math.prod(step.shape)
-    steps = [Step((count,), wide, layout.iota, (), {"size": count, "dtype": wide, "device": CPU})]
+    steps = [TemplateNode((count,), wide, layout.iota, (), {"size": count, "dtype": wide, "device": CPU})]
     for primitive, numbers in ((arithmetic.mul, strides), (arithmetic.add, [row[0] for row in rows])):
-        steps.append(Step((count,), wide, primitive, (steps[-1], merge(list(map(wide.type, numbers))))))
-    steps.append(Step((count,), step.dtype, arithmetic.cast, steps[-1:], {"dtype": step.dtype}))
-    return [*steps, Step(step.shape, step.dtype, layout.reshape, steps[-1:], {"shape": step.shape})]
+        steps.append(
+            TemplateNode((count,), wide, primitive, (steps[-1], merge(list(map(wide.type, numbers)))))
+        )
+    steps.append(TemplateNode((count,), step.dtype, arithmetic.cast, steps[-1:], {"dtype": step.dtype}))
+    return [*steps, TemplateNode(step.shape, step.dtype, layout.reshape, steps[-1:], {"shape": step.shape})]
 
 
 def instantiated(template: Template, sizes: Sizes) -> Graph:
     """The graph that the template stands for at these sizes."""
 
     def filled(x: Any) -> Any:
-        if isinstance(x, Step):
+        if isinstance(x, TemplateNode):
             return nodes[x]
         if isinstance(x, Template):
             return instantiated(x, sizes)
         return _like(x, map(filled, x)) if isinstance(x, tuple) else value_at(x, sizes)
 
-    nodes: dict[Step, Node] = {}
+    nodes: dict[TemplateNode, Node] = {}
     nodes.update((step, Node(filled(step.shape), step.dtype, CPU)) for step in template.inputs)
     for step in template.steps:
         if step.primitive is None:

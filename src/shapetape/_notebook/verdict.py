@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapetape._analysis import cells
-from shapetape._analysis.imports import Files, Program, parse
+from shapetape._analysis.imports import Files, Project, parse
 from shapetape._analysis.names import bindings, read_names
 from shapetape._analysis.report import Problem, Report
 from shapetape._analysis.resident import ResidentMypy
@@ -81,7 +81,7 @@ class _Check:
         self.earlier = parse(self.live.text)
         rewriting.open_tapes(self.earlier)
         self.earlier = parse(text := ast.unparse(self.earlier))
-        self.program = Program({live.MODULE: text} | {name: m.text for name, m in self.modules.items()})
+        self.program = Project({live.MODULE: text} | {name: m.text for name, m in self.modules.items()})
         files, roots = Files(), [Path.cwd()]
         for tree in (self.earlier, cell):
             self.program.add_imports(tree, "", roots, files)

@@ -22,7 +22,7 @@ from shapetape._shapes.wording import format_shape, format_size, mismatch
 
 
 @dataclass(frozen=True)
-class Demand:
+class DeclaredShape:
     """The shape that a parameter declares, and the one it got. A size is a shape of one with `is_size`.
 
     `written` is how errors show the declared shape, where that has a star: `(*Lead, D)`.
@@ -35,7 +35,7 @@ class Demand:
     written: str = ""
 
 
-def solve(free: Collection[Symbol], demands: Sequence[Demand]) -> dict[Symbol, Extent]:
+def solve(free: Collection[Symbol], demands: Sequence[DeclaredShape]) -> dict[Symbol, Extent]:
     """The values of those free sizes that the demands mention: `UNKNOWN` where they do not settle it."""
     pairs = [pair for d in demands if len(d.declared) == len(d.actual) for pair in zip(d.declared, d.actual)]
     values: dict[Symbol, Extent] = {}
@@ -50,7 +50,7 @@ def solve(free: Collection[Symbol], demands: Sequence[Demand]) -> dict[Symbol, E
     return {atom: UNKNOWN for atom in mentioned if isinstance(atom, Symbol) and atom in free} | values
 
 
-def check(op: str, demand: Demand, values: dict[Symbol, Extent]) -> None:
+def check(op: str, demand: DeclaredShape, values: dict[Symbol, Extent]) -> None:
     """Raise a `ShapeError` unless the argument is as declared, given the values of the free sizes."""
     show = (lambda shape: format_size(shape[0])) if demand.is_size else format_shape
     problem = (

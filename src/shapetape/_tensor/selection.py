@@ -27,7 +27,7 @@ from shapetape._tensor.conversion import from_data
 from shapetape._tensor.methods.editing import held_by
 from shapetape._tensor.methods.gathering import checked, index_operand
 from shapetape._tensor.results import computed, reshaped
-from shapetape._tensor.spans import Span, span_of
+from shapetape._tensor.spans import TensorSlice, span_of
 
 if TYPE_CHECKING:
     from shapetape._tensor.types.base import Tensor
@@ -140,7 +140,7 @@ def items_of(index: Any, x: Value) -> tuple[Any, ...]:
 
 def selected(x: Value, items: tuple[Any, ...]) -> Tensor:
     """The part of `x` that the items select."""
-    if any(isinstance(item, (Value, Span)) for item in items):
+    if any(isinstance(item, (Value, TensorSlice)) for item in items):
         if span := _first_span(items):
             return selected(selected(x, span.alone(x, items)), span.done(items))
         return Selection("index", x, items).gathered()
@@ -152,15 +152,15 @@ def selected(x: Value, items: tuple[Any, ...]) -> Tensor:
     )
 
 
-def _first_span(items: tuple[Any, ...]) -> Span | None:
-    return next((item for item in items if type(item) is Span), None)
+def _first_span(items: tuple[Any, ...]) -> TensorSlice | None:
+    return next((item for item in items if type(item) is TensorSlice), None)
 
 
 def selection_for_edit(operation: str, x: Value, items: tuple[Any, ...], value: Any) -> Selection:
     """The selection that puts `value` in the part of `x` that the items select."""
     if span := _first_span(items):
         alone = span.alone(x, items)
-        if sum(isinstance(item, (Value, Span)) for item in items) == 1:
+        if sum(isinstance(item, (Value, TensorSlice)) for item in items) == 1:
             items = tuple(alone[-1] if item is span else item for item in items)
         else:
             # Index tensors would broadcast together, where slices do not.

@@ -14,7 +14,7 @@ from shapetape._primitives import arithmetic, indexing, layout
 from shapetape._tensor.conversion import converted
 
 
-class Span(NamedTuple):
+class TensorSlice(NamedTuple):
     """The item of an index that stands for such a slice."""
 
     start: Value
@@ -46,7 +46,7 @@ def _axes_taken(items: Sequence[Any]) -> int:
     return sum(item._axes.rank if mask else item is not None for item, mask in zip(items, is_mask))
 
 
-def span_of(item: slice) -> Span | None:
+def span_of(item: slice) -> TensorSlice | None:
     """None if Python can read the bounds, or if their distance depends on data."""
     bounds, step = (item.start, item.stop), 1 if item.step is None else item.step
     if type(step) is not int or step < 1 or not all(map(_is_position, bounds)):
@@ -62,7 +62,7 @@ def span_of(item: slice) -> Span | None:
     elif batched and not isinstance(start, SymbolicArray) and not isinstance(stop, SymbolicArray):
         distances = _innermost(item.stop - item.start)[0]
         distance = distances.max() if distances.size and distances.min() == distances.max() else None
-    return None if distance is None else Span(item.start, len(range(0, int(distance), step)), step)
+    return None if distance is None else TensorSlice(item.start, len(range(0, int(distance), step)), step)
 
 
 def _is_position(bound: Any) -> bool:

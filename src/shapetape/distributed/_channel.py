@@ -22,7 +22,7 @@ _LONGEST_NAP_SECONDS = 1e-3
 _MOST_ELEMENTS = 1 << 30
 
 
-class Call(NamedTuple):
+class Collective(NamedTuple):
     """A collective call: its name, and a line for each thing in it that the ranks must agree on."""
 
     name: str
@@ -30,10 +30,10 @@ class Call(NamedTuple):
     digest: int
 
 
-def call_of(name: str, *items: str) -> Call:
+def call_of(name: str, *items: str) -> Collective:
     """The call with its digest, which is all that travels while the ranks agree."""
     digest = hashlib.blake2b(repr((name, items)).encode(), digest_size=8).digest()
-    return Call(name, items, int.from_bytes(digest, "little", signed=True))
+    return Collective(name, items, int.from_bytes(digest, "little", signed=True))
 
 
 _LEAVE = call_of("exit")
@@ -51,7 +51,7 @@ class Channel:
         self._departed: int | None = None
         self._spare: Value | None = None
 
-    def agree(self, call: Call) -> None:
+    def agree(self, call: Collective) -> None:
         """Wait for all ranks. Unless all are making this call, raise on all of them."""
         if self._departed is None:
             digests = np.empty(self.size, np.int64)
@@ -59,7 +59,7 @@ class Channel:
             _wait(self._communicator.Iallgather(mine, digests), digests.nbytes)
             if digests.tolist() == [call.digest] * self.size:
                 return
-            calls = [Call(*other) for other in self._communicator.allgather(tuple(call))]
+            calls = [Collective(*other) for other in self._communicator.allgather(tuple(call))]
             if _LEAVE not in calls:
                 raise _disagreement(calls)
             self._departed = calls.index(_LEAVE)
@@ -120,7 +120,7 @@ def _pieces(flat: np.ndarray) -> list[np.ndarray]:
     return [flat[start : start + _MOST_ELEMENTS] for start in range(0, flat.size, _MOST_ELEMENTS)]
 
 
-def _disagreement(calls: list[Call]) -> Exception:
+def _disagreement(calls: list[Collective]) -> Exception:
     first = calls[0]
     rank, other = next((rank, call) for rank, call in enumerate(calls) if call != first)
     if other.name != first.name:

@@ -31,7 +31,7 @@ from shapetape._tensor import Tensor
 from shapetape._tensor.operands import real, tensor_argument
 from shapetape._tensor.types.parameter import parameter_with_id
 from shapetape.distributed._averaging import averaged
-from shapetape.distributed._channel import Call, Channel, call_of
+from shapetape.distributed._channel import Channel, Collective, call_of
 from shapetape.distributed._job import join
 
 _Same = TypeVar("_Same")
@@ -206,7 +206,7 @@ class World:
         call = _average_call(specs, device_of(arrays[0]) == CPU, weighted)
         return averaged(arrays, weight if weighted else 1.0, functools.partial(self._total, call, weighted))
 
-    def _total(self, call: Call, weighted: bool, flat: Array) -> Array:
+    def _total(self, call: Collective, weighted: bool, flat: Array) -> Array:
         """The part of `average` that runs at every replay of a compiled step."""
         assert self._channel is not None
         if self._cut_unevenly and not weighted:
@@ -220,7 +220,7 @@ class World:
 
 
 @functools.lru_cache(maxsize=64)
-def _average_call(specs: tuple[Any, ...], on_host: bool, weighted: bool) -> Call:
+def _average_call(specs: tuple[Any, ...], on_host: bool, weighted: bool) -> Collective:
     items = (f"{name}, {format_shape(map(int, shape))} {dtype}" for name, shape, dtype in specs)
     where = "its tensors on the CPU" if on_host else "its tensors on a GPU"
     return call_of("average", where, "a weight" if weighted else "no weight", *items)

@@ -56,7 +56,7 @@ def check_data(site: Site, arguments: Sequence[Argument], declared: Instance) ->
         for own, size in zip(tensor.shape, shape)
     )
     try:
-        binding.check(op, binding.Demand("the data", tensor.shape, given + shape[len(given) :]), {})
+        binding.check(op, binding.DeclaredShape("the data", tensor.shape, given + shape[len(given) :]), {})
     except ShapeError as error:
         site.fail(str(error))
         return declared

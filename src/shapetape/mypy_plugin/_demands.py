@@ -41,7 +41,7 @@ class Demands:
         self,
         op: str,
         variables: Mapping[Symbol, TypeVarType],
-        demands: Sequence[binding.Demand],
+        demands: Sequence[binding.DeclaredShape],
         fixed: Sequence[Type] = (),
     ) -> None:
         self._op, self._variables = op, variables
@@ -107,7 +107,7 @@ class Demands:
         known = {origin: size_type(size, lookup) for origin, size in sizes.items() if size is not UNKNOWN}
         return rewrite(typ, lambda part: known.get(part) if is_varying(part) else None) if known else typ
 
-    def _unstarred(self, demand: binding.Demand) -> binding.Demand:
+    def _unstarred(self, demand: binding.DeclaredShape) -> binding.DeclaredShape:
         """A demand in which no star is left that could stand for other axes."""
         declared, actual = demand.declared, demand.actual
         start, given = star_position(declared), star_position(actual)
@@ -157,7 +157,7 @@ def _is_name(atom: object) -> bool:
     return isinstance(atom, Symbol) and not (atom.generic or atom.starred)
 
 
-def _cure(demand: binding.Demand) -> str:
+def _cure(demand: binding.DeclaredShape) -> str:
     """Advice for a named axis that has been cut or lengthened."""
     for declared, actual in zip(demand.declared, demand.actual):
         name = as_atom(declared)

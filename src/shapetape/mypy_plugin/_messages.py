@@ -149,7 +149,7 @@ def _compare_tensors(site: Site, subject: tuple[str, str], declared: Described, 
         # A varying name is fixed for the length of a call by the arguments that have it, and else by nothing.
         function = site.checker.scope.current_function()
         fixed = getattr(function.type, "arg_types", []) if function and op != "assignment" else []
-        demands = Demands(op, {}, [binding.Demand(name, shape, shape_or_star(given))], fixed)
+        demands = Demands(op, {}, [binding.DeclaredShape(name, shape, shape_or_star(given))], fixed)
         demands.verify()
         if demands.differ():
             raise Undecided

@@ -104,7 +104,7 @@ class _Matcher:
     site: Site
     op: str
     variables: dict[TypeVarId, TypeVarLikeType]
-    demands: list[binding.Demand] = field(default_factory=list)
+    demands: list[binding.DeclaredShape] = field(default_factory=list)
     bound: dict[TypeVarId, Type] = field(default_factory=dict)  # Tapes and kinds.
     problems: list[str] = field(default_factory=list)
     _first: dict[TypeVarId, str] = field(default_factory=dict)  # The argument that bound each of those.
@@ -195,13 +195,15 @@ class _Matcher:
         if not is_subtype(actual, bound):
             return False
         size = size_of_expression(self.site, expression, actual) if expression else size_of(actual)
-        self.demands.append(binding.Demand(name, (size_of(formal, self.variables),), (size,), is_size=True))
+        self.demands.append(
+            binding.DeclaredShape(name, (size_of(formal, self.variables),), (size,), is_size=True)
+        )
         return True
 
     def _tensor(self, name: str, declared: Described, given: Described) -> bool:
         shape = declared.starred or declared.shape
         if shape is not None:
-            self.demands.append(binding.Demand(name, shape, shape_or_star(given)))
+            self.demands.append(binding.DeclaredShape(name, shape, shape_or_star(given)))
         tape = declared.tape if ignores_tape(declared) else given.tape
         for wanted, actual in ((declared.tape, tape), (declared.kind, given.kind)):
             wanted = get_proper_type(wanted)

@@ -35,7 +35,7 @@ _NUMBER_CLASSES = {
     "integer": ("builtins.int", "numpy.integer"),
     "real": ("builtins.float", "numpy.floating"),
 }
-_EITHER = ("shapetape._autodiff.tape.Tape", "shapetape._tensor.types.kinds.Kind")
+_EITHER = ("shapetape._autodiff.tape.Tape", "shapetape._tensor.types.kinds.ObjectKind")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from shapetape._devices.hollow import dry
 from shapetape._shapes import rules
 from shapetape._tensor import Tensor, Tensor0D, tensor
 from shapetape._tensor.operands import one_of
-from shapetape.optim._line_search import Trial, strong_wolfe
+from shapetape.optim._line_search import LinePoint, strong_wolfe
 from shapetape.optim._optimizer import Parameters, tensors_of
 from shapetape.optim._settings import checked
 
@@ -91,16 +91,16 @@ class LBFGS:
         if (run := dry.get()) is not None:  # Further evaluations would differ only in their values.
             run.meter.stepped()
             return first  # type: ignore[no-any-return]
-        here = Trial(0.0, float(first), 0.0, gradient)
+        here = LinePoint(0.0, float(first), 0.0, gradient)
         point = np.concatenate([x.numpy().ravel() for x in self._parameters], dtype=FLOAT64)
         evaluations = 1
 
-        def along(direction: np.ndarray, length: float) -> Trial:
+        def along(direction: np.ndarray, length: float) -> LinePoint:
             nonlocal evaluations
             evaluations += 1
             self._move_to(point + length * direction)
             loss, gradient = self._evaluate(closure)
-            return Trial(length, float(loss), float(gradient @ direction), gradient)
+            return LinePoint(length, float(loss), float(gradient @ direction), gradient)
 
         try:
             for iteration in range(1, self.max_iter + 1):

@@ -12,7 +12,7 @@ import numpy as np
 _DECREASE, _CURVATURE = 1e-4, 0.9
 
 
-class Trial(NamedTuple):
+class LinePoint(NamedTuple):
     """The loss at one length along the direction, its derivative along that, and its whole gradient."""
 
     length: float
@@ -22,8 +22,8 @@ class Trial(NamedTuple):
 
 
 def strong_wolfe(
-    evaluate: Callable[[float], Trial], start: Trial, length: float, resolution: float, budget: int
-) -> Trial:
+    evaluate: Callable[[float], LinePoint], start: LinePoint, length: float, resolution: float, budget: int
+) -> LinePoint:
     """The first trial that is good enough, or else the lowest of `budget` trials, which may be `start`."""
     # An acceptable length lies between `best` and `other`, or beyond `best` while there is no `other`.
     best, other = start, None
@@ -49,7 +49,7 @@ def strong_wolfe(
     return best
 
 
-def _cubic_minimum(a: Trial, b: Trial, low: float, high: float) -> float:
+def _cubic_minimum(a: LinePoint, b: LinePoint, low: float, high: float) -> float:
     """Where the cubic through two trials is lowest, within bounds. Their middle if it has no minimum."""
     mixed = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length)
     square = mixed * mixed - a.slope * b.slope

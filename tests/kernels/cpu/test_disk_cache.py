@@ -13,7 +13,7 @@ import pytest
 from shapetape._kernels.cpu.code import emitted
 from shapetape._kernels.cpu.kernel import Kernel, Stage
 from shapetape._kernels.cpu.runtime import disk_cache, engine
-from shapetape._kernels.cpu.runtime.commands import Launch, Place
+from shapetape._kernels.cpu.runtime.commands import ArrayOffset, Launch
 from shapetape._kernels.cpu.runtime.program import Program
 from shapetape._kernels.cpu.runtime.thread_pool import thread_pool
 from shapetape._kernels.cpu.target import host_target
@@ -35,7 +35,7 @@ def compiles(*numbers, target=None):
 
     def adding(number):
         stage = Stage(1, lambda b, _, pointers: pointers[0].store(pointers[0].load() + number))
-        return Launch(emitted(Kernel(target or host_target(), ("int64",), (stage,))), (Place(0),))
+        return Launch(emitted(Kernel(target or host_target(), ("int64",), (stage,))), (ArrayOffset(0),))
 
     gc.collect(1)
     with mock.patch.object(engine, "_emit", wraps=engine._emit) as emit:

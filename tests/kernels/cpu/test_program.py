@@ -17,7 +17,7 @@ import pytest
 
 from shapetape._kernels.cpu.code import emitted
 from shapetape._kernels.cpu.kernel import Kernel, Stage
-from shapetape._kernels.cpu.runtime.commands import Launch, Place
+from shapetape._kernels.cpu.runtime.commands import ArrayOffset, Launch
 from shapetape._kernels.cpu.runtime.engine import object_code
 from shapetape._kernels.cpu.runtime.executor import executor
 from shapetape._kernels.cpu.runtime.program import KernelFault, Program, program_of
@@ -56,7 +56,7 @@ def reverse_and_count(tasks=13):
 
 
 def counting_program(repeats):
-    return Program([Launch(reverse_and_count(), (Place(0),))] * repeats)
+    return Program([Launch(reverse_and_count(), (ArrayOffset(0),))] * repeats)
 
 
 def check_counts(program, repeats, calls=1):
@@ -110,7 +110,7 @@ def test_several_python_threads_share_one_program(threads):
 
 def test_places_have_offsets_and_timing_has_a_figure_for_each_launch():
     kernel, x, y = reverse_and_count(), np.zeros(SIZE + 2, np.int64), np.zeros(SIZE, np.int64)
-    seconds = Program([Launch(kernel, (Place(1),)), Launch(kernel, (Place(0, 8),))]).timed((x, y))
+    seconds = Program([Launch(kernel, (ArrayOffset(1),)), Launch(kernel, (ArrayOffset(0, 8),))]).timed((x, y))
     assert x.tolist() == [0, *[1] * SIZE, 0] and (y == 1).all()
     assert len(seconds) == 2 and all(0 < t < 60 for t in seconds)
     assert Program([]).timed(()) == []
@@ -118,8 +118,8 @@ def test_places_have_offsets_and_timing_has_a_figure_for_each_launch():
 
 def test_the_lowest_tasks_fault_is_raised_and_nothing_later_runs(threads):
     check = per_task("int64", 40, lambda b, p: b.fail_if(p.load() < 0, p.load(), code=3))
-    count = Launch(reverse_and_count(), (Place(1),))
-    program = Program([count, Launch(check, (Place(0),)), count])
+    count = Launch(reverse_and_count(), (ArrayOffset(1),))
+    program = Program([count, Launch(check, (ArrayOffset(0),)), count])
     indices, counts = 11 - np.arange(40), np.zeros(SIZE, np.int64)
     for attempt in range(1, 20):
         with pytest.raises(KernelFault) as fault:

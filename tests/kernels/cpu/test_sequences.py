@@ -6,7 +6,7 @@ import pytest
 import shapetape as st
 from shapetape._kernels.cpu.ops.catalogue import code_for
 from shapetape._kernels.specs.access import Access
-from shapetape._kernels.specs.sequences import RunningSum, Selection
+from shapetape._kernels.specs.sequences import RunningSum, TopK
 from tests.support.eager import fresh_kernels, numpy_only
 from tests.support.native import FOREIGN_TARGETS, TARGETS, compile_only, run_kernel
 
@@ -47,7 +47,7 @@ def test_running_sums(shape, dtype, target):
 )
 def test_selections(shape, count, dtype, descending, target):
     x, result = awkward(shape, dtype), np.zeros((shape[0], count), np.int64)
-    spec = Selection(shape, count, descending, *accesses(x, result))
+    spec = TopK(shape, count, descending, *accesses(x, result))
     result = run_kernel(code_for(spec, TARGETS[target]), x, result)[1]
     np.testing.assert_array_equal(result, stable_order(x, descending)[:, :count])
 
@@ -65,5 +65,5 @@ def test_sorting_along_any_axis_agrees_with_and_without_kernels(dtype):
 
 def test_they_compile_for_another_processor():
     x, result = np.zeros((9, 40, 20), np.float32), np.zeros((40, 5), np.int64)
-    for spec in (RunningSum(x.shape, *accesses(x, x)), Selection((40, 20), 5, True, *accesses(x[0], result))):
+    for spec in (RunningSum(x.shape, *accesses(x, x)), TopK((40, 20), 5, True, *accesses(x[0], result))):
         assert compile_only(code_for(spec, FOREIGN_TARGETS["neon"]))

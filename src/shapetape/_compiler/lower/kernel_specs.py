@@ -9,7 +9,15 @@ import numpy as np
 
 from shapetape._compiler.lower.context import access_of
 from shapetape._compiler.lower.groups import Group
-from shapetape._compiler.lower.operations import ArrayCall, Constant, Counting, Loop, Nested, Place, compacted
+from shapetape._compiler.lower.operations import (
+    ArrayCall,
+    Constant,
+    Counting,
+    Loop,
+    Nested,
+    Placement,
+    compacted,
+)
 from shapetape._devices.dtypes import INT32, INT64
 from shapetape._kernels.sizes import Size, lift
 from shapetape._kernels.specs import expression
@@ -17,7 +25,7 @@ from shapetape._kernels.specs.access import Access, Epilogue, Store
 from shapetape._kernels.specs.expression import Expression
 from shapetape._kernels.specs.nest import (
     Combine,
-    Jump,
+    IndexedStep,
     Lookup,
     LoopNest,
     Position,
@@ -32,8 +40,8 @@ from shapetape._kernels.specs.view import Buffer, Shape, View
 
 
 def describe(
-    group: Group, stored: Collection[Buffer], locate: Callable[[View], Place]
-) -> tuple[Hashable, list[Place]]:
+    group: Group, stored: Collection[Buffer], locate: Callable[[View], Placement]
+) -> tuple[Hashable, list[Placement]]:
     """The kernel spec of a group, and the place of each of its slots."""
     call = group.call
     if call is None:
@@ -56,7 +64,9 @@ def _holding(number: Size, dtype: np.dtype, shape: Shape) -> View:
 class _Writer:
     """Joins the expressions of several loops, so that what one writes and another reads needs no memory."""
 
-    def __init__(self, stored: Collection[Buffer], locate: Callable[[View], Place], places: list[Place]):
+    def __init__(
+        self, stored: Collection[Buffer], locate: Callable[[View], Placement], places: list[Placement]
+    ):
         self.places = places
         self._stored, self._locate = stored, locate
         self._slots: dict[Hashable, int] = {}
@@ -137,8 +147,8 @@ class _Writer:
     def _input(self, source: Source | None, like: View) -> Expression:
         return self._sources.setdefault(source, expression.input_(len(self._sources), like.dtype))
 
-    def _jump(self, loop: Loop) -> Jump:
-        return Jump(self._read(loop.reads[1]), *loop.jump)
+    def _jump(self, loop: Loop) -> IndexedStep:
+        return IndexedStep(self._read(loop.reads[1]), *loop.jump)
 
     def _access(self, view: View) -> Access:
         place = self._locate(view)

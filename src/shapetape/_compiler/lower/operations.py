@@ -70,7 +70,7 @@ class Loop(NamedTuple):
         return self._replace(target=change(self.target), reads=tuple(map(change, self.reads)))
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """`offset` bytes into one of the arrays of a run."""
 
     array: int
@@ -85,7 +85,7 @@ class Step(NamedTuple):
 
     label: str
     spec: Hashable
-    places: Sequence[Place]
+    places: Sequence[Placement]
     views: Sequence[View] = ()
 
 

@@ -12,7 +12,7 @@ from shapetape._compiler.lower.in_place import edit_in_place
 from shapetape._compiler.lower.kernel_specs import describe
 from shapetape._compiler.lower.lowering import has_native_rule, lower
 from shapetape._compiler.lower.memory_plan import arrange, stored_buffers
-from shapetape._compiler.lower.operations import ArrayCall, Constant, Nested, Place, Plan, Step
+from shapetape._compiler.lower.operations import ArrayCall, Constant, Nested, Placement, Plan, Step
 from shapetape._compiler.lower.recompute import recompute_cheap_values
 from shapetape._compiler.lower.schedule import schedule
 from shapetape._compiler.passes.microbatches import in_microbatches
@@ -35,28 +35,28 @@ def plan_for(
     groups = fused_groups(lowered)
     recompute_cheap_values(groups, lowered)
     groups, replaces = schedule(edit_in_place(groups, lowered), lowered)
-    homes = {buffer: Place(array, 0) for array, buffer in enumerate((*lowered.inputs, *lowered.outputs))}
+    homes = {buffer: Placement(array, 0) for array, buffer in enumerate((*lowered.inputs, *lowered.outputs))}
     arena = len(homes)
     homes.update((new, homes[old]) for new, old in replaces.items())
     stored = stored_buffers(groups, homes)
     offsets, arena_bytes = arrange(groups, {x for x in stored if type(x) is Buffer and x not in homes})
-    homes.update((buffer, Place(arena, offset)) for buffer, offset in offsets.items())
+    homes.update((buffer, Placement(arena, offset)) for buffer, offset in offsets.items())
     constants: list[Array] = []
 
-    def locate(view: View) -> Place:
+    def locate(view: View) -> Placement:
         buffer = view.buffer
         if isinstance(buffer, Constant) and buffer not in homes:
             constants.append(buffer.array)
-            homes[buffer] = Place(arena + len(constants), 0)
+            homes[buffer] = Placement(arena + len(constants), 0)
         array, offset = homes[buffer]
-        return Place(array, offset + view.offset * buffer.dtype.itemsize)
+        return Placement(array, offset + view.offset * buffer.dtype.itemsize)
 
     return Plan(
         [_step(group, stored, locate) for group in groups], arena_bytes, constants, lowered.output_strides
     )
 
 
-def _step(group: Group, stored: Collection[Buffer], locate: Callable[[View], Place]) -> Step:
+def _step(group: Group, stored: Collection[Buffer], locate: Callable[[View], Placement]) -> Step:
     call = group.call
     if call and isinstance(call.describe, ArrayCall):
         views = [*call.reads, *call.writes]

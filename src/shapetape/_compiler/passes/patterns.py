@@ -4,7 +4,7 @@
 |---|---|
 | `"x"` | any operand, and calls it `x`; a name used twice must match the same node |
 | `Number("x")` | a Python number |
-| `Uniform(1)` | that number, or an array that is that number everywhere |
+| `Filled(1)` | that number, or an array that is that number everywhere |
 | `Op(primitive, *patterns, name=...)` | a node of that primitive; with no patterns, whatever its operands |
 """
 
@@ -25,7 +25,7 @@ class Number(NamedTuple):
     name: str
 
 
-class Uniform(NamedTuple):
+class Filled(NamedTuple):
     """Matches what is `value` everywhere."""
 
     value: float
@@ -41,7 +41,7 @@ class Op:
         self.operands, self.name = operands, name
 
 
-Pattern: TypeAlias = str | Number | Uniform | Op
+Pattern: TypeAlias = str | Number | Filled | Op
 # (the matched node, the parts that the pattern names, as keywords) -> an equivalent, or None to pass.
 Replacement: TypeAlias = Callable[..., Operand | None]
 
@@ -59,7 +59,7 @@ def matches(pattern: Pattern, x: Operand, found: dict[str, Operand]) -> bool:
         return found.setdefault(pattern, x) is x
     if isinstance(pattern, Number):
         return type(x) is not Node and matches(pattern.name, x, found)
-    if isinstance(pattern, Uniform):
+    if isinstance(pattern, Filled):
         return bool(uniform_value(x) == pattern.value)
     if type(x) is not Node or x.primitive not in pattern.primitives:
         return False

@@ -8,7 +8,7 @@ import numpy as np
 
 from shapetape._compiler.passes import assembly
 from shapetape._compiler.passes.assembly import assemble
-from shapetape._compiler.passes.patterns import Number, Op, Rewrites, Uniform, uniform_value
+from shapetape._compiler.passes.patterns import Filled, Number, Op, Rewrites, uniform_value
 from shapetape._core.primitive import Operand, Primitive
 from shapetape._devices import CPU
 from shapetape._devices.dtypes import BOOL, FLOAT32, INT32, INT64, is_half, is_real
@@ -195,8 +195,8 @@ _UNPICKED = Op(unpick, "pooled", Op(winners, "image", name="taps"), name="unpick
 rewritten = Rewrites(
     [
         # Work that does nothing.
-        (Op(mul, Uniform(1), "x"), _other_factor),
-        (Op(mul, "x", Uniform(1)), _other_factor),
+        (Op(mul, Filled(1), "x"), _other_factor),
+        (Op(mul, "x", Filled(1)), _other_factor),
         (Op(arithmetic.guarded_mul_p, "change", "partial"), _without_guard),
         (Op(arithmetic.cast, "x"), lambda node, x: x if x.dtype == node.dtype else None),
         (Op(layout.reshape, "x"), lambda node, x: x if x.shape == node.shape else None),

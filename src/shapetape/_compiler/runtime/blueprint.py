@@ -14,7 +14,7 @@ from shapetape._kernels.specs.view import Shape
 from shapetape._kernels.templates import Deferred
 
 
-class Native(NamedTuple):
+class NativeSpec(NamedTuple):
     """In place of a kernel spec: its code, and the spec itself if that says `what` to blame for a fault."""
 
     code: KernelCode
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 
 class Blueprint(NamedTuple):
-    """The arrays at a plan's edges, and its steps, with `Native` in place of each kernel spec."""
+    """The arrays at a plan's edges, and its steps, with `NativeSpec` in place of each kernel spec."""
 
     inputs: list[tuple[Shape, np.dtype]]
     updated: list[int]

@@ -13,7 +13,7 @@ from shapetape._compiler.lower.operations import Plan, has_while
 from shapetape._compiler.lower.report import report
 from shapetape._compiler.runtime.blueprint import Blueprint
 from shapetape._compiler.runtime.plans import Plans
-from shapetape._compiler.runtime.pool import Demand, writable
+from shapetape._compiler.runtime.pool import Claim, writable
 from shapetape._compiler.runtime.segments import Segments
 from shapetape._core.references import COUNTS_ARE_EXACT
 from shapetape._graph.graph import Graph
@@ -26,7 +26,7 @@ _TIMED_RUNS = 5
 def cpu_runner(graph: Graph, plans: Plans[Blueprint]) -> CpuRunner:
     """The runner of `graph`. It shares its plan with those in `plans` that differ from it only in sizes."""
     blueprint, family = plans.get(graph, _planned, kept=1)
-    runner = CpuRunner(blueprint, graph.draws.values(), Demand(may_grow=family.calls > 1))
+    runner = CpuRunner(blueprint, graph.draws.values(), Claim(may_grow=family.calls > 1))
     runner.family = family
     return runner
 
@@ -45,13 +45,13 @@ class CpuRunner:
     family: object = None
 
     def __init__(
-        self, blueprint: Blueprint, samplers: Iterable[Callable[[], np.ndarray]], demand: Demand
+        self, blueprint: Blueprint, samplers: Iterable[Callable[[], np.ndarray]], claim: Claim
     ) -> None:
         self._plan, self._arena_bytes = blueprint.plan, blueprint.arena_bytes
         self._inputs = blueprint.inputs, blueprint.updated
         self._draws = list(zip(samplers, blueprint.draws))
-        self._outputs = [demand.results(*layout) for layout in blueprint.outputs]
-        self._arena = demand.arena(blueprint.arena_bytes)
+        self._outputs = [claim.results(*layout) for layout in blueprint.outputs]
+        self._arena = claim.arena(blueprint.arena_bytes)
         self._constants = list(map(self.readable, blueprint.constants))
         self._segments = Segments(blueprint.steps)
 

@@ -21,7 +21,7 @@ from shapetape._kernels.sizes import Size, lift
 _SMALLEST_SIZE = 9
 
 
-class Contents:
+class ConstantArray:
     """A constant array among the numbers. Two are equal if their elements are."""
 
     __slots__ = ("_digest", "array")
@@ -31,7 +31,7 @@ class Contents:
         self._digest = array.shape, hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Contents and other._digest == self._digest
+        return type(other) is ConstantArray and other._digest == self._digest
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -91,7 +91,7 @@ class Splitter:
                 continue
             if node.primitive is None:
                 rows.append((*outlines(node.shape), node.dtype, node.array is None))
-                self.numbers += () if node.array is None else [lift(Contents, node.array)]
+                self.numbers += () if node.array is None else [lift(ConstantArray, node.array)]
             else:
                 params = node.params
                 rows.append((node.primitive, tuple(params), *outlines((*node.operands, *params.values()))))

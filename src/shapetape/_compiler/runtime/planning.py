@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from shapetape._compiler.lower.operations import ArrayCall, Nested, Step
 from shapetape._compiler.lower.plan import plan_for
-from shapetape._compiler.runtime.blueprint import Blueprint, DeferredPlan, Layout, Native
+from shapetape._compiler.runtime.blueprint import Blueprint, DeferredPlan, Layout, NativeSpec
 from shapetape._compiler.runtime.outline import holds_sizes
 from shapetape._devices import CPU
 from shapetape._graph.graph import Graph
@@ -43,7 +43,7 @@ def _with_code(steps: Sequence[Step]) -> tuple[Step, ...]:
         elif not isinstance(spec, ArrayCall):
             if (code := codes.get(spec)) is None:
                 code = codes[spec] = code_for(spec, target)
-            spec = Native(code, spec if hasattr(spec, "what") else None)
+            spec = NativeSpec(code, spec if hasattr(spec, "what") else None)
         elif holds_sizes(spec.params.get("bodies", ())):
             raise TypeError("a graph that NumPy runs cannot be filled in")
         return Step("", spec, tuple(step.places), step.views)

@@ -152,7 +152,7 @@ _arenas: weakref.WeakValueDictionary[int, Arena] = weakref.WeakValueDictionary()
 open_pools: dict[int, OpenPool] = {}
 
 
-class Demand:
+class Claim:
     """What one program takes from the pools at each run.
 
     One whose sizes change `may_grow`. Its blocks then have room to spare, which costs nothing until it is
@@ -192,7 +192,7 @@ class Demand:
         return pool
 
 
-class OpenDemand(Demand):
+class OpenClaim(Claim):
     """That of an eager kernel, of which a tape may hold any number of results."""
 
     def __init__(self) -> None:

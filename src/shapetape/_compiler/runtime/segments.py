@@ -10,8 +10,8 @@ from typing import cast
 import numpy as np
 
 from shapetape._compiler.lower.operations import ArrayCall, Nested, Step
-from shapetape._compiler.runtime.blueprint import Native
-from shapetape._kernels.cpu.runtime.commands import Branch, Item, Launch, Place, Repeat, While
+from shapetape._compiler.runtime.blueprint import NativeSpec
+from shapetape._kernels.cpu.runtime.commands import ArrayOffset, Branch, Item, Launch, Repeat, While
 from shapetape._kernels.cpu.runtime.program import Arrays, KernelFault, Program
 from shapetape._kernels.specs.index_check import IndexCheck
 from shapetape._kernels.specs.small_matrices import Defect, SmallMatrices
@@ -51,13 +51,13 @@ def _innermost(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def _needs_python(step: Step) -> bool:
-    return type(step.spec) is not Native and any(type(x.spec) is ArrayCall for x in _innermost([step]))
+    return type(step.spec) is not NativeSpec and any(type(x.spec) is ArrayCall for x in _innermost([step]))
 
 
 def _item(step: Step) -> Item:
-    spec, places = step.spec, cast(tuple[Place, ...], step.places)
+    spec, places = step.spec, cast(tuple[ArrayOffset, ...], step.places)
     if not isinstance(spec, Nested):
-        return Launch(cast(Native, spec).code, places)
+        return Launch(cast(NativeSpec, spec).code, places)
     bodies = [list(map(_item, body)) for body in spec.bodies]
     if len(bodies) == 2:
         return Branch(bodies[0], bodies[1], places)
@@ -69,7 +69,7 @@ def _item(step: Step) -> Item:
 
 
 def _error(fault: KernelFault, step: Step) -> Exception:
-    spec = cast(Native, step.spec).check
+    spec = cast(NativeSpec, step.spec).check
     if isinstance(spec, SmallMatrices):
         return matrix_error(spec.what, Defect(fault.code), spec.batch, fault.detail)
     return index_error(spec.what, fault.detail, spec.size) if isinstance(spec, IndexCheck) else fault

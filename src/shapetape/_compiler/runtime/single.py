@@ -13,7 +13,7 @@ from shapetape._compiler.lower.operations import ArrayCall
 from shapetape._compiler.runtime.blueprint import Blueprint
 from shapetape._compiler.runtime.cpu_runner import CpuRunner
 from shapetape._compiler.runtime.plans import Plans
-from shapetape._compiler.runtime.pool import OpenDemand
+from shapetape._compiler.runtime.pool import OpenClaim
 from shapetape._core.context import tracing
 from shapetape._core.primitive import Operand
 from shapetape._devices import CPU
@@ -44,7 +44,7 @@ class SingleCall:
     """The code of a rule. It takes the arrays among the operands, with the strides that it was made for."""
 
     def __init__(self, blueprint: Blueprint, picks: list[int]) -> None:
-        self.runner = CpuRunner(blueprint, (), OpenDemand())
+        self.runner = CpuRunner(blueprint, (), OpenClaim())
         self._picks = picks
         self._only_outputs = picks == list(range(len(blueprint.outputs)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from shapetape._devices.dtypes import BOOL, INT32, INT64
 from shapetape._export.onnx.emitter import Emitter, held_as
 from shapetape._export.onnx.registry import exports
-from shapetape._export.template import Step
+from shapetape._export.template import TemplateNode
 from shapetape._primitives import arithmetic, indexing, layout, linear_algebra, reductions, replacing, sorting
 
 Shape = Sequence[Any]
@@ -29,7 +29,7 @@ def _on_numbers(write: Callable[..., str]) -> Callable[..., str]:
     """For operators that take no masks: the first operand, if it is one, goes through int32."""
 
     @functools.wraps(write)
-    def converted(e: Emitter, step: Step, x: str, *rest: Any, **params: Any) -> str:
+    def converted(e: Emitter, step: TemplateNode, x: str, *rest: Any, **params: Any) -> str:
         result = write(e, step, e.cast(x, INT32) if step.operands[0].dtype == BOOL else x, *rest, **params)
         return e.cast(result, BOOL) if step.dtype == BOOL else result
 
@@ -41,42 +41,42 @@ def _zeros(e: Emitter, shape: Shape, dtype: np.dtype) -> str:
 
 
 @exports(layout.full)
-def _full(e: Emitter, _: Step, shape: Shape, dtype: np.dtype, value: Any, device: str) -> str:
+def _full(e: Emitter, _: TemplateNode, shape: Shape, dtype: np.dtype, value: Any, device: str) -> str:
     return e.full(shape, value, dtype)
 
 
 @exports(layout.iota)
-def _iota(e: Emitter, _: Step, size: Any, dtype: np.dtype, device: str) -> str:
+def _iota(e: Emitter, _: TemplateNode, size: Any, dtype: np.dtype, device: str) -> str:
     return e.positions(size) if dtype == INT64 else e.cast(e.positions(size), held_as(dtype))
 
 
 @exports(arithmetic.exact_cast)
-def _exact_cast(e: Emitter, _: Step, x: str, dtype: np.dtype, what: str) -> str:
+def _exact_cast(e: Emitter, _: TemplateNode, x: str, dtype: np.dtype, what: str) -> str:
     return e.cast(x, held_as(dtype))
 
 
 @exports(layout.reshape)
-def _reshape(e: Emitter, _: Step, x: str, shape: Shape) -> str:
+def _reshape(e: Emitter, _: TemplateNode, x: str, shape: Shape) -> str:
     return e.reshape(x, shape)
 
 
 @exports(layout.permute)
-def _permute(e: Emitter, _: Step, x: str, axes: Shape) -> str:
+def _permute(e: Emitter, _: TemplateNode, x: str, axes: Shape) -> str:
     return e("Transpose", x, perm=axes) if axes else x
 
 
 @exports(layout.broadcast)
-def _broadcast(e: Emitter, _: Step, x: str, shape: Shape) -> str:
+def _broadcast(e: Emitter, _: TemplateNode, x: str, shape: Shape) -> str:
     return e("Expand", x, e.vector(shape))
 
 
 @exports(layout.concat)
-def _concat(e: Emitter, _: Step, *parts: str, axis: int) -> str:
+def _concat(e: Emitter, _: TemplateNode, *parts: str, axis: int) -> str:
     return e("Concat", *parts, axis=axis)
 
 
 @exports(layout.slice_)
-def _slice(e: Emitter, step: Step, x: str, starts: Shape, sizes: Shape, steps: Shape) -> str:
+def _slice(e: Emitter, step: TemplateNode, x: str, starts: Shape, sizes: Shape, steps: Shape) -> str:
     if 0 in sizes:
         return e.full(sizes, 0, step.dtype)
     whole = step.operands[0].shape
@@ -91,7 +91,7 @@ def _slice(e: Emitter, step: Step, x: str, starts: Shape, sizes: Shape, steps: S
 
 @exports(layout.unslice)
 @_on_numbers
-def _unslice(e: Emitter, step: Step, x: str, shape: Shape, starts: Shape, steps: Shape) -> str:
+def _unslice(e: Emitter, step: TemplateNode, x: str, shape: Shape, starts: Shape, steps: Shape) -> str:
     sizes = list(step.operands[0].shape)
     if 0 in sizes:
         return _zeros(e, shape, step.dtype)
@@ -112,7 +112,7 @@ def _scattered(e: Emitter, x: str, shape: Shape, places: str, axis: int, size: A
 
 
 @exports(indexing.check_index)
-def _check_index(e: Emitter, step: Step, indices: str, size: Any, wrap: bool, what: str) -> str:
+def _check_index(e: Emitter, step: TemplateNode, indices: str, size: Any, wrap: bool, what: str) -> str:
     """A runtime reports an index that is out of range when it uses it."""
     indices = indices if step.operands[0].dtype == INT64 else e.cast(indices, INT64)
     return (
@@ -123,46 +123,46 @@ def _check_index(e: Emitter, step: Step, indices: str, size: Any, wrap: bool, wh
 
 
 @exports(indexing.gather)
-def _gather(e: Emitter, _: Step, x: str, indices: str, axis: int) -> str:
+def _gather(e: Emitter, _: TemplateNode, x: str, indices: str, axis: int) -> str:
     return e("Gather", x, indices, axis=axis)
 
 
 @exports(indexing.take_along)
-def _take_along(e: Emitter, _: Step, x: str, indices: str, axis: int) -> str:
+def _take_along(e: Emitter, _: TemplateNode, x: str, indices: str, axis: int) -> str:
     return e("GatherElements", x, indices, axis=axis)
 
 
 @exports(indexing.scatter_add)
 @_on_numbers
-def _scatter_add(e: Emitter, step: Step, updates: str, indices: str, axis: int, size: Any) -> str:
+def _scatter_add(e: Emitter, step: TemplateNode, updates: str, indices: str, axis: int, size: Any) -> str:
     shape = [*step.shape[:axis], math.prod(step.operands[1].shape), *step.shape[axis + 1 :]]
     return _scattered(e, e.reshape(updates, shape), shape, indices, axis, size, step.dtype)
 
 
 @exports(indexing.scatter_along)
 @_on_numbers
-def _scatter_along(e: Emitter, step: Step, updates: str, indices: str, axis: int, size: Any) -> str:
+def _scatter_along(e: Emitter, step: TemplateNode, updates: str, indices: str, axis: int, size: Any) -> str:
     return e(
         "ScatterElements", _zeros(e, step.shape, step.dtype), indices, updates, axis=axis, reduction="add"
     )
 
 
 @exports(replacing.last_mention)
-def _last_mention(e: Emitter, step: Step, indices: str, size: Any) -> str:
+def _last_mention(e: Emitter, step: TemplateNode, indices: str, size: Any) -> str:
     mentions = e.positions(step.operands[0].shape[0])
     return e("ScatterElements", e.full([size], -1, INT64), indices, mentions, reduction="max")
 
 
 @exports(*_REDUCTIONS)
 @_on_numbers
-def _reduce(e: Emitter, step: Step, x: str, axes: Shape, keepdims: bool) -> str:
+def _reduce(e: Emitter, step: TemplateNode, x: str, axes: Shape, keepdims: bool) -> str:
     assert step.primitive is not None
     return e(_REDUCTIONS[step.primitive], x, e.vector(axes), keepdims=int(keepdims)) if axes else x
 
 
 @exports(reductions.argmax, reductions.argmin)
 @_on_numbers
-def _arg_reduce(e: Emitter, step: Step, x: str, axes: Shape, keepdims: bool) -> str:
+def _arg_reduce(e: Emitter, step: TemplateNode, x: str, axes: Shape, keepdims: bool) -> str:
     """Several axes count as one, in row-major order."""
     op, shape = "ArgMax" if step.primitive is reductions.argmax else "ArgMin", step.operands[0].shape
     if len(axes) == 1:
@@ -174,18 +174,18 @@ def _arg_reduce(e: Emitter, step: Step, x: str, axes: Shape, keepdims: bool) -> 
 
 @exports(reductions.cumsum)
 @_on_numbers
-def _cumsum(e: Emitter, _: Step, x: str, axis: int) -> str:
+def _cumsum(e: Emitter, _: TemplateNode, x: str, axis: int) -> str:
     return e("CumSum", x, e.number(axis))
 
 
 @exports(sorting.argsort)
 @_on_numbers
-def _argsort(e: Emitter, _: Step, x: str, axis: int, count: Any, descending: bool) -> str:
+def _argsort(e: Emitter, _: TemplateNode, x: str, axis: int, count: Any, descending: bool) -> str:
     return e.several("TopK", 2, x, e.vector([count]), axis=axis, largest=int(descending))[1]
 
 
 @exports(linear_algebra.fourier)
-def _fourier(e: Emitter, step: Step, x: str, inverse: bool) -> str:
+def _fourier(e: Emitter, step: TemplateNode, x: str, inverse: bool) -> str:
     rows = e.reshape(x, [math.prod(step.shape[:-2]), *step.shape[-2:]])
     spectrum = e.reshape(e("DFT", rows, inverse=int(inverse)), step.shape)
     return e("Mul", spectrum, e.number(step.shape[-2], step.dtype)) if inverse else spectrum

@@ -10,7 +10,7 @@ import numpy as np
 from shapetape._devices.dtypes import BOOL, INT64
 from shapetape._export.onnx.emitter import Emitter
 from shapetape._export.onnx.registry import emit, exports
-from shapetape._export.template import Step, Template
+from shapetape._export.template import Template, TemplateNode
 from shapetape._graph.control import primitives
 from shapetape._primitives import several
 
@@ -18,22 +18,24 @@ from shapetape._primitives import several
 _ROUND, _GO_ON = (INT64, 0), (BOOL, 0)
 
 
-def _types(steps: Sequence[Step]) -> list[tuple[np.dtype, int]]:
+def _types(steps: Sequence[TemplateNode]) -> list[tuple[np.dtype, int]]:
     return [(step.dtype, len(step.shape)) for step in steps]
 
 
 @exports(several.pick)
-def _pick(e: Emitter, _: Step, bundle: Sequence[str], index: int) -> str:
+def _pick(e: Emitter, _: TemplateNode, bundle: Sequence[str], index: int) -> str:
     return bundle[index]
 
 
 @exports(primitives.checkpoint)
-def _checkpoint(e: Emitter, _: Step, *operands: str, bodies: tuple[Template], opaque: bool) -> list[str]:
+def _checkpoint(
+    e: Emitter, _: TemplateNode, *operands: str, bodies: tuple[Template], opaque: bool
+) -> list[str]:
     return emit(e, bodies[0], operands)
 
 
 @exports(primitives.cond)
-def _cond(e: Emitter, _: Step, *operands: str, bodies: tuple[Template, Template]) -> list[str]:
+def _cond(e: Emitter, _: TemplateNode, *operands: str, bodies: tuple[Template, Template]) -> list[str]:
     def branch(body: Template) -> Any:
         return e.body([], _types(body.outputs), lambda: emit(e, body, operands))
 
@@ -42,7 +44,9 @@ def _cond(e: Emitter, _: Step, *operands: str, bodies: tuple[Template, Template]
 
 
 @exports(primitives.while_loop)
-def _while_loop(e: Emitter, _: Step, *operands: str, bodies: tuple[Template], carries: int) -> list[str]:
+def _while_loop(
+    e: Emitter, _: TemplateNode, *operands: str, bodies: tuple[Template], carries: int
+) -> list[str]:
     def one_round(_round: str, _go_on: str, *state: str) -> list[str]:
         results = emit(e, bodies[0], (*state, *operands[carries:]))
         return [results[0], *results]
@@ -55,7 +59,7 @@ def _while_loop(e: Emitter, _: Step, *operands: str, bodies: tuple[Template], ca
 @exports(primitives.scan)
 def _scan(
     e: Emitter,
-    _: Step,
+    _: TemplateNode,
     *operands: str,
     bodies: tuple[Template],
     carries: int,

@@ -12,7 +12,7 @@ import numpy as np
 from shapetape._devices.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, is_real
 from shapetape._export.formulas import Formula
 from shapetape._export.onnx.emitter import Emitter, held_as
-from shapetape._export.template import Step
+from shapetape._export.template import TemplateNode
 from shapetape._kernels.specs import expression
 from shapetape._kernels.specs.expression import COMPARISONS, Expression, call, select
 
@@ -82,11 +82,11 @@ def wrapped(e: Emitter, value: str) -> str:
     return e("BitwiseAnd", value, e.number(255, INT32))
 
 
-def elementwise(e: Emitter, step: Step, /, *operands: Any, **params: Any) -> str:
+def elementwise(e: Emitter, step: TemplateNode, /, *operands: Any, **params: Any) -> str:
     """The rule of every primitive that has a `fused` form."""
     assert step.primitive is not None and step.primitive.fused is not None
     # A number has the dtype of the last tensor, which in `where` is not the condition.
-    dtype = [step.dtype, *(x.dtype for x in step.operands if isinstance(x, Step))][-1]
+    dtype = [step.dtype, *(x.dtype for x in step.operands if isinstance(x, TemplateNode))][-1]
     dtype = step.dtype if dtype == BOOL else dtype
     # Only a comparison takes an integer that the dtype cannot hold.
     is_wide = not is_real(dtype) and step.dtype == BOOL and any(type(x) in (int, Formula) for x in operands)
@@ -96,7 +96,7 @@ def elementwise(e: Emitter, step: Step, /, *operands: Any, **params: Any) -> str
             return expression.input_(
                 e.number(operand, INT64 if is_wide else dtype), INT64 if is_wide else dtype
             )
-        if not isinstance(source, Step):
+        if not isinstance(source, TemplateNode):
             return operand
         own = expression.input_(operand, source.dtype)
         return expression.cast(own, INT64) if is_wide else own

@@ -16,7 +16,7 @@ import shapetape
 from shapetape._export.formulas import Formula, Sizes
 from shapetape._export.onnx.emitter import Emitter, element_type, held_as
 from shapetape._export.onnx.registry import emit
-from shapetape._export.template import Step, Template
+from shapetape._export.template import Template, TemplateNode
 from shapetape._formats.atomic import replacing
 
 # The first with Attention and RMSNormalization.
@@ -66,7 +66,7 @@ def write_model(
     _save(path, model, e.initializers)
 
 
-def _described(name: str, step: Step) -> onnx.ValueInfoProto:
+def _described(name: str, step: TemplateNode) -> onnx.ValueInfoProto:
     shape = [str(size) if isinstance(size, Formula) else size for size in step.shape]
     return helper.make_tensor_value_info(name, element_type(step.dtype), shape)
 

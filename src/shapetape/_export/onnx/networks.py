@@ -12,7 +12,7 @@ from shapetape._core.primitive import Primitive, Spec
 from shapetape._devices.dtypes import BOOL, FLOAT32, FLOAT64, INT32
 from shapetape._export.onnx.emitter import Emitter
 from shapetape._export.onnx.registry import exports
-from shapetape._export.template import Step
+from shapetape._export.template import TemplateNode
 from shapetape._kernels.specs.windows import Windows
 from shapetape._primitives import (
     activations,
@@ -59,7 +59,7 @@ def _over_last_axes(x: Any, *_: Any, axes: Shape, **__: Any) -> bool:
 
 
 @exports(products.matmul)
-def _matmul(e: Emitter, step: Step, a: str, b: str, transpose_a: bool, transpose_b: bool) -> str:
+def _matmul(e: Emitter, step: TemplateNode, a: str, b: str, transpose_a: bool, transpose_b: bool) -> str:
     if 0 in step.operands[0].shape or 0 in step.shape:
         return e.full(step.shape, 0, step.dtype)
     operands = []
@@ -71,17 +71,17 @@ def _matmul(e: Emitter, step: Step, a: str, b: str, transpose_a: bool, transpose
 
 
 @exports(activations.gelu, activations.gelu_tanh)
-def _gelu(e: Emitter, step: Step, x: str) -> str:
+def _gelu(e: Emitter, step: TemplateNode, x: str) -> str:
     return e("Gelu", x, approximate="none" if step.primitive is activations.gelu else "tanh")
 
 
 @exports(softmax.softmax, when=lambda x, axes: len(axes) == 1)
-def _softmax(e: Emitter, _: Step, x: str, axes: Shape) -> str:
+def _softmax(e: Emitter, _: TemplateNode, x: str, axes: Shape) -> str:
     return e("Softmax", x, axis=axes[0])
 
 
 @exports(normalization.log_softmax)
-def _log_softmax(e: Emitter, _: Step, x: str, axis: int) -> str:
+def _log_softmax(e: Emitter, _: TemplateNode, x: str, axis: int) -> str:
     return e("LogSoftmax", x, axis=axis)
 
 
@@ -92,13 +92,13 @@ def _log_softmax(e: Emitter, _: Step, x: str, axis: int) -> str:
         _over_last_axes(x, axes=axes) and weight.shape == bias.shape == x.shape[axes[0] :]
     ),
 )
-def _layer_norm(e: Emitter, step: Step, x: str, *weights: str, axes: Shape, eps: float) -> str:
+def _layer_norm(e: Emitter, step: TemplateNode, x: str, *weights: str, axes: Shape, eps: float) -> str:
     weights = weights or (e.full(step.shape[axes[0] :], 1, step.dtype),)
     return e("LayerNormalization", x, *weights, axis=axes[0], epsilon=float(eps))
 
 
 @exports(rms_norm)
-def _rms_norm(e: Emitter, step: Step, x: str, axes: Shape, eps: float) -> str:
+def _rms_norm(e: Emitter, step: TemplateNode, x: str, axes: Shape, eps: float) -> str:
     ones = e.full(step.shape[axes[0] :], 1, step.dtype)
     return e("RMSNormalization", x, ones, axis=axes[0], epsilon=float(eps))
 
@@ -109,7 +109,7 @@ def _by_channel(x: Any, *vectors: Any, eps: float) -> bool:
 
 
 @exports(batch_statistics.rescale, when=_by_channel)
-def _batch_norm(e: Emitter, step: Step, x: str, *vectors: str, eps: float) -> str:
+def _batch_norm(e: Emitter, step: TemplateNode, x: str, *vectors: str, eps: float) -> str:
     mean, variance, weight, bias = (e.reshape(vector, [step.shape[1]]) for vector in vectors)
     return e("BatchNormalization", x, weight, bias, mean, variance, epsilon=float(eps))
 
@@ -141,18 +141,18 @@ def _slide(e: Emitter, op: str, x: str, rest: Sequence[str], fill: str, windows:
 
 
 @exports(convolution.convolve)
-def _convolve(e: Emitter, step: Step, x: str, *weights: str, windows: Windows, groups: int) -> str:
+def _convolve(e: Emitter, step: TemplateNode, x: str, *weights: str, windows: Windows, groups: int) -> str:
     return _slide(e, "Conv", x, weights, e.number(0, step.dtype), windows, group=groups)
 
 
 @exports(pooling.max_pool)
-def _max_pool(e: Emitter, step: Step, x: str, windows: Windows) -> str:
+def _max_pool(e: Emitter, step: TemplateNode, x: str, windows: Windows) -> str:
     return _slide(e, "MaxPool", x, (), e.number(-math.inf, step.dtype), windows)
 
 
 @exports(convolution.convolve_transposed)
 def _convolve_transposed(
-    e: Emitter, step: Step, x: str, weight: str, bias: str = "", *, windows: Windows, groups: int
+    e: Emitter, step: TemplateNode, x: str, weight: str, bias: str = "", *, windows: Windows, groups: int
 ) -> str:
     whole = e("ConvTranspose", x, weight, group=groups, **_sliding(windows))
     if any(e.constant_value(margin) != 0 for margin in _padding(windows)):
@@ -162,7 +162,7 @@ def _convolve_transposed(
 
 @exports(resize)
 def _resize(
-    e: Emitter, step: Step, x: str, sizes: Shape, factors: Shape, mode: str, align_corners: bool
+    e: Emitter, step: TemplateNode, x: str, sizes: Shape, factors: Shape, mode: str, align_corners: bool
 ) -> str:
     # With a factor, positions follow it and not the rounded size, unless the corners are aligned.
     by_factor = factors and not align_corners
@@ -182,7 +182,7 @@ def _has_heads(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> bool:
 
 
 @exports(attention.attention, when=lambda *operands, dropout=0, **_: not dropout and _has_heads(*operands))
-def _attention(e: Emitter, step: Step, *operands: str, scale: Any, causal: bool) -> str:
+def _attention(e: Emitter, step: TemplateNode, *operands: str, scale: Any, causal: bool) -> str:
     shapes = [(1, 1, *source.shape)[-4:] for source in step.operands]
     q, k, v, *masks = (
         x if len(source.shape) == 4 else e.reshape(x, shape)

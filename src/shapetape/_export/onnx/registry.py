@@ -9,7 +9,7 @@ from shapetape._core.primitive import Primitive
 from shapetape._devices.dtypes import UINT8
 from shapetape._export.onnx.elementwise import elementwise, wrapped
 from shapetape._export.onnx.emitter import Emitter
-from shapetape._export.template import Step, Template
+from shapetape._export.template import Template, TemplateNode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -41,13 +41,13 @@ def exports(
 
 def emit(e: Emitter, template: Template, inputs: Sequence[str]) -> list[str]:
     """Write the steps of a template, and return the names of its outputs."""
-    values: dict[Step, Any] = dict(zip(template.inputs, inputs, strict=True))
+    values: dict[TemplateNode, Any] = dict(zip(template.inputs, inputs, strict=True))
     for step in template.steps:
         if step.primitive is None:
             assert step.array is not None
             values[step] = e.array(step.array)
             continue
-        operands = [values[x] if isinstance(x, Step) else x for x in step.operands]
+        operands = [values[x] if isinstance(x, TemplateNode) else x for x in step.operands]
         rule = RULES.get(step.primitive)
         values[step] = (rule.write if rule else elementwise)(e, step, *operands, **step.params)
         if step.dtype == UINT8 and rule and not step.primitive.is_view:

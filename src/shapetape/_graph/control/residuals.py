@@ -44,14 +44,14 @@ def stacked_already(
     return [x for x in used if x in stacked] if all(x in stacked or _is_cheap(x) for x in used) else None
 
 
-class Deferred(NamedTuple):
+class StackedTerm(NamedTuple):
     """A term of a sum over the rounds that is one operation on the stacked values of its operands."""
 
     operands: Sequence[Node]
     over_all_rounds: Callable[..., Operand]
 
 
-def deferred_terms(share: Node) -> tuple[list[Node], list[Deferred]]:
+def deferred_terms(share: Node) -> tuple[list[Node], list[StackedTerm]]:
     """The terms of `share` to add up round by round, and those that are cheaper for all rounds at once.
 
     Those are the gradients of a large weight or table, of which a round would otherwise rewrite the whole.
@@ -62,7 +62,7 @@ def deferred_terms(share: Node) -> tuple[list[Node], list[Deferred]]:
         if term.primitive is add and all(type(x) is Node and x.shape == term.shape for x in term.operands):
             pending += term.operands
         elif _bytes(term.sources) < _bytes([term]) and (at_once := _over_all_rounds(term)):
-            deferred.append(Deferred(term.operands, at_once))
+            deferred.append(StackedTerm(term.operands, at_once))
         else:
             running.append(term)
     return running, deferred

@@ -13,7 +13,7 @@ from shapetape._kernels.cuda.code import THREADS, Code, Coordinate, Stage, divid
 from shapetape._kernels.cuda.scalars import literal, operation, register_type
 from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.expression import Expression
-from shapetape._kernels.specs.nest import Combine, Jump, Lookup, LoopNest, Position, RowReduction
+from shapetape._kernels.specs.nest import Combine, IndexedStep, Lookup, LoopNest, Position, RowReduction
 from shapetape._kernels.specs.nest_analysis import NestAnalysis
 
 _OPERATIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -188,5 +188,5 @@ class _Rows:
         return self.code.evaluate(roots, known, load)
 
 
-def _distance(jump: Jump, index: str) -> str:
+def _distance(jump: IndexedStep, index: str) -> str:
     return f"smaller(larger((i64){index}, 0LL), {jump.limit - 1}LL) * {jump.stride}"

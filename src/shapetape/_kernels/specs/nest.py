@@ -29,7 +29,7 @@ class Position:
 
 
 @dataclass(frozen=True, slots=True)
-class Jump:
+class IndexedStep:
     """A step of `index * stride` elements that depends on data.
 
     `index` is int64. The kernel clamps it to `[0, limit)`, so that no data leads outside a buffer.
@@ -45,7 +45,7 @@ class Lookup:
     """The element that lies one `jump` past `base`."""
 
     base: Access
-    jump: Jump
+    jump: IndexedStep
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Scatter:
     """
 
     base: Access
-    jump: Jump
+    jump: IndexedStep
     value: Expression
     replaces: bool = False
 

@@ -26,7 +26,7 @@ class RunningSum:
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class TopK:
     """The positions of the first `count` elements of each row in a stable order, with NaN as the largest.
 
     The source is a matrix of float32 or int32, and the result is row-major.
@@ -50,7 +50,7 @@ def plan_running_sum(planner: Planner, x: View, axis: int) -> View | None:
 
 
 def can_select(dtype: np.dtype, length: int, count: int) -> bool:
-    """Whether there is a `Selection` of `count` elements out of `length`."""
+    """Whether there is a `TopK` of `count` elements out of `length`."""
     return dtype in (FLOAT32, INT32) and 0 < count <= _MOST_CHOSEN and length < 2**31
 
 
@@ -66,7 +66,7 @@ def plan_selection(planner: Planner, x: View, axis: int, count: int, descending:
         [planner.allocate((shape[0], count), INT64)],
     )
     (result,) = planner.kernel(
-        lambda source, result: Selection(shape, count, descending, source, result), reads, writes
+        lambda source, result: TopK(shape, count, descending, source, result), reads, writes
     )
     return _reshaped(planner, result, (*others, count)).permuted([order.index(n) for n in range(len(order))])
 

@@ -109,7 +109,9 @@ def match_sizes(
             bindings[variable] = tuple(map(merge, bound, taken))
             sizes = (*sizes[:start], *bindings[variable], *sizes[start + len(taken) :])
         forms = spread(forms, len(sizes))
-    demand = binding.Demand(subject, tuple(extent(form, names) for form in forms), sizes, is_size, written)
+    demand = binding.DeclaredShape(
+        subject, tuple(extent(form, names) for form in forms), sizes, is_size, written
+    )
     symbols = {atom for size in demand.declared for atom in atoms_in(size) if isinstance(atom, Symbol)}
     values = {symbol: bindings[symbol.origin] for symbol in symbols if symbol.origin in bindings}
     remaining = replace(demand, declared=tuple(extent(form, bindings) for form in forms))

@@ -251,10 +251,11 @@ def _holds(m: Machine, op: str, demands: list[_Demand], types: dict[Value, Exten
             )
         actual = tuple(int(size) if isinstance(size, Dim) else size for size in actual)
         written = "" if demand.is_size else format_shape(shown)
-        checks.append(binding.Demand(demand.name, wanted, actual, demand.is_size, written))
+        checks.append(binding.DeclaredShape(demand.name, wanted, actual, demand.is_size, written))
     known = {symbol: resolved(m, types[form]) for form, symbol in symbols.items() if form in types}
     rest = [
-        binding.Demand("", tuple(substitute(size, known) for size in c.declared), c.actual) for c in checks
+        binding.DeclaredShape("", tuple(substitute(size, known) for size in c.declared), c.actual)
+        for c in checks
     ]
     values = (
         dict.fromkeys(symbols.values(), UNKNOWN) | binding.solve({*symbols.values()} - {*known}, rest) | known

@@ -16,7 +16,7 @@ import numpy as np
 
 from shapetape._compiler.jit.guards import ABSENT
 from shapetape._compiler.jit.watch import places
-from shapetape._compiler.jit.watch.kinds import Kind, kind_of, words
+from shapetape._compiler.jit.watch.kinds import ObjectKind, kind_of, words
 from shapetape._compiler.jit.watch.outside import Doubt, Outside
 from shapetape._compiler.jit.watch.uses import DRAWS, PASS_IT_IN, Depth, Uses
 
@@ -87,15 +87,15 @@ def read_by_native(callee: Any, args: Sequence[Any], outside: Outside, uses: Use
         is_seed = name in ("urandom", "getrandom")
         outside.doubts.append(DRAWS if is_seed else Doubt(f"it calls {name}()", PASS_IT_IN))
     kind = kind_of(args[0]) if is_method and args else None
-    if kind is Kind.RANDOM and name == "seed" and args[-1] is None:
+    if kind is ObjectKind.RANDOM and name == "seed" and args[-1] is None:
         outside.doubts.append(DRAWS)
     if isinstance(callee, functools._lru_cache_wrapper):
         outside.add(callee, name, deep=True)
         uses.cached[id(callee)] = callee
         depth = Depth.ITEMS
-    elif id(callee) in _READ_ITEMS or (kind is Kind.CONTAINER and name in _MOVES):
+    elif id(callee) in _READ_ITEMS or (kind is ObjectKind.CONTAINER and name in _MOVES):
         depth = Depth.ITEMS
-    elif id(callee) in _READ_DATA or kind is Kind.CONTAINER:
+    elif id(callee) in _READ_DATA or kind is ObjectKind.CONTAINER:
         is_reflective = any(isinstance(x, operator.attrgetter) for x in args)
         depth = Depth.ALL if is_reflective else Depth.DATA
     else:

@@ -16,7 +16,7 @@ import numpy as np
 from shapetape._core.value import Value
 
 
-class Code(enum.Enum):
+class CodeKind(enum.Enum):
     """Whose code a frame runs."""
 
     # Followed. It includes installed packages, which may be the user's own.
@@ -38,17 +38,17 @@ def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def _rows(code: Code, modules: str) -> dict[str, Code]:
+def _rows(code: CodeKind, modules: str) -> dict[str, CodeKind]:
     return dict.fromkeys(modules.split(), code)
 
 
 # The longest match decides.
 _PACKAGES = {
-    **_rows(Code.LIBRARY, "shapetape shapetape.nn._module shapetape.nn._members"),
-    **_rows(Code.LIBRARY, "numpy cupy ml_dtypes safetensors"),
-    **_rows(Code.LAYER, "shapetape.nn"),
-    **_rows(Code.WRAPPER, "shapetape._checking shapetape._compiler beartype jaxtyping typing_extensions"),
-    **_rows(Code.IGNORED, "shapetape._devices shapetape._kernels tqdm ipykernel"),
+    **_rows(CodeKind.LIBRARY, "shapetape shapetape.nn._module shapetape.nn._members"),
+    **_rows(CodeKind.LIBRARY, "numpy cupy ml_dtypes safetensors"),
+    **_rows(CodeKind.LAYER, "shapetape.nn"),
+    **_rows(CodeKind.WRAPPER, "shapetape._checking shapetape._compiler beartype jaxtyping typing_extensions"),
+    **_rows(CodeKind.IGNORED, "shapetape._devices shapetape._kernels tqdm ipykernel"),
 }
 _IGNORED_STANDARD = words(
     "_frozen_importlib _frozen_importlib_external importlib abc typing re logging warnings "
@@ -58,17 +58,17 @@ _STANDARD_FOLDER = os.path.dirname(random.__file__)
 
 
 @functools.lru_cache(maxsize=4096)
-def code_kind(module: str, filename: str) -> Code:
+def code_kind(module: str, filename: str) -> CodeKind:
     """The kind of the code in this module and file."""
     is_standard = filename.startswith((_STANDARD_FOLDER, "<frozen ")) and "-packages" not in filename
     if is_standard or module.startswith("namedtuple_"):
-        return Code.IGNORED if module.partition(".")[0] in _IGNORED_STANDARD else Code.STANDARD
+        return CodeKind.IGNORED if module.partition(".")[0] in _IGNORED_STANDARD else CodeKind.STANDARD
     while module and module not in _PACKAGES:
         module = module.rpartition(".")[0]
-    return _PACKAGES[module] if module and not filename.startswith("<doctest") else Code.USER
+    return _PACKAGES[module] if module and not filename.startswith("<doctest") else CodeKind.USER
 
 
-class Kind(enum.Enum):
+class ObjectKind(enum.Enum):
     """How an object can change."""
 
     # It cannot, or only through attributes that are guarded when they are read.
@@ -89,15 +89,15 @@ class Kind(enum.Enum):
     OPAQUE = enum.auto()
 
 
-_KINDS: list[tuple[tuple[type, ...], Kind]] = [
-    ((Value,), Kind.TENSOR),
-    ((int, float, complex, str, bytes, range, type, np.generic, np.dtype, np.ufunc), Kind.ATOM),
-    ((types.NoneType, types.ModuleType, types.CellType, types.FrameType, types.CodeType), Kind.ATOM),
-    ((list, dict, set, collections.deque), Kind.CONTAINER),
-    ((np.ndarray, bytearray, memoryview, array.array), Kind.ARRAY),
-    ((types.FunctionType,), Kind.FUNCTION),
-    ((types.SimpleNamespace,), Kind.INSTANCE),
-    ((random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator), Kind.RANDOM),
+_KINDS: list[tuple[tuple[type, ...], ObjectKind]] = [
+    ((Value,), ObjectKind.TENSOR),
+    ((int, float, complex, str, bytes, range, type, np.generic, np.dtype, np.ufunc), ObjectKind.ATOM),
+    ((types.NoneType, types.ModuleType, types.CellType, types.FrameType, types.CodeType), ObjectKind.ATOM),
+    ((list, dict, set, collections.deque), ObjectKind.CONTAINER),
+    ((np.ndarray, bytearray, memoryview, array.array), ObjectKind.ARRAY),
+    ((types.FunctionType,), ObjectKind.FUNCTION),
+    ((types.SimpleNamespace,), ObjectKind.INSTANCE),
+    ((random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator), ObjectKind.RANDOM),
 ]
 _SELF_GUARDING = tuple(f"shapetape.{name}" for name in ("nn", "optim", "_core", "_graph", "_shapes"))
 # The modules whose native types hide no state, other than that of iterators.
@@ -123,21 +123,21 @@ def is_ours(thing: object) -> bool:
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "shapetape"
 
 
-def kind_of(thing: Any) -> Kind:
+def kind_of(thing: Any) -> ObjectKind:
     """How `thing` can change."""
     return _kind_of_instances(type(thing))  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)
-def _kind_of_instances(kind: type) -> Kind:
+def _kind_of_instances(kind: type) -> ObjectKind:
     for bases, found in _KINDS:
         if issubclass(kind, bases):
             return found
     native = next(base for base in kind.__mro__ if not is_written_in_python(base) or _allocates(base))
     if native is object:
         is_guarding = any(str(base.__module__).startswith(_SELF_GUARDING) for base in kind.__mro__)
-        return Kind.SELF_GUARDING if is_guarding else Kind.INSTANCE
+        return ObjectKind.SELF_GUARDING if is_guarding else ObjectKind.INSTANCE
     if hasattr(native, "__next__"):
-        return Kind.ITERATOR
+        return ObjectKind.ITERATOR
     is_function = native.__name__.startswith(("cython_function", "fused_cython", "_ArrayFunction"))
-    return Kind.FROZEN if native.__module__ in _FROZEN or is_function else Kind.OPAQUE
+    return ObjectKind.FROZEN if native.__module__ in _FROZEN or is_function else ObjectKind.OPAQUE

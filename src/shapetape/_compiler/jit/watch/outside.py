@@ -17,7 +17,7 @@ import numpy as np
 
 from shapetape._compiler.jit.guards import ABSENT, Guard, Place, is_plain
 from shapetape._compiler.jit.watch import places
-from shapetape._compiler.jit.watch.kinds import Kind, is_ours, is_written_in_python, kind_of
+from shapetape._compiler.jit.watch.kinds import ObjectKind, is_ours, is_written_in_python, kind_of
 
 # Up to this length each item has a guard of its own, which is quick and lets a number become an input.
 _SHORT = 32
@@ -68,13 +68,13 @@ class Outside:
                 continue
             if isinstance(thing, type):
                 self.add_class(thing)
-            elif kind is not Kind.ATOM or isinstance(thing, types.CellType):
+            elif kind is not ObjectKind.ATOM or isinstance(thing, types.CellType):
                 if thing not in self:
                     self.objects[id(thing)] = thing, path
                     self.add_class(type(thing))
                     if isinstance(thing, types.FunctionType):
                         self._functions.setdefault(id(thing.__code__), []).append(thing)
-                deep = deep or kind is Kind.SELF_GUARDING or _is_our_wrapper(thing)
+                deep = deep or kind is ObjectKind.SELF_GUARDING or _is_our_wrapper(thing)
                 if deep:
                     self._searched.add(id(thing))
                 pending += [(part, deep) for part in _parts(thing, kind, deep)]
@@ -150,12 +150,12 @@ class Outside:
     def _read_instance_attribute(self, owner: Any, name: str, is_tally: bool) -> None:
         cls, kind, path = type(owner), kind_of(owner), self.path(owner)
         inherited = places.lookup(cls, name)
-        if kind is Kind.ARRAY and owner in self:
+        if kind is ObjectKind.ARRAY and owner in self:
             if name in _ARRAY_LAYOUT:
                 self.read(places.attribute(owner, name, path))
             else:
                 self.read_items(owner)
-        elif kind is Kind.TENSOR and inherited is not ABSENT:
+        elif kind is ObjectKind.TENSOR and inherited is not ABSENT:
             if name in ("dtype", "device") and owner in self:
                 self.read(places.attribute(owner, name, path))
         elif name == "__dict__":
@@ -235,7 +235,7 @@ class Outside:
 
     def read_length(self, container: Any) -> None:
         """Guard `len(container)`."""
-        if container in self and kind_of(container) is Kind.CONTAINER:
+        if container in self and kind_of(container) is ObjectKind.CONTAINER:
             self.read(places.length(container, self.path(container)))
         elif isinstance(container, np.ndarray):
             self.read_attribute(container, "shape")
@@ -255,7 +255,7 @@ class Outside:
         if container not in self:
             return
         kind, path = kind_of(container), self.path(container)
-        if kind is Kind.ARRAY:
+        if kind is ObjectKind.ARRAY:
             self._add_objects_in(container)
             for name, part in getattr(container, "__dict__", {}).items():
                 if isinstance(part, np.ndarray | np.generic):  # Such as the mask of a masked array.
@@ -263,7 +263,7 @@ class Outside:
                     self.read_items(part)
             if (id(container), "elements") not in self.guards:
                 self.guards[id(container), "elements"] = Guard(places.elements(container, path), True)
-        elif kind is Kind.CONTAINER:
+        elif kind is ObjectKind.CONTAINER:
             is_keyed = isinstance(container, (dict, set))
             self.read(places.keys(container, path) if is_keyed else places.length(container, path))
             items = places.items_of(container)
@@ -274,7 +274,7 @@ class Outside:
                 count = min(len(items), self._grown.get(id(container), len(items)))
                 for key in list(dict.keys(container)) if isinstance(container, dict) else range(count):
                     self.read(self._item(container, key) or places.contents(container, path))
-        elif kind is Kind.FROZEN and not isinstance(container, tuple):
+        elif kind is ObjectKind.FROZEN and not isinstance(container, tuple):
             for part in gc.get_referents(container):
                 if isinstance(part, dict):  # Of a view, such as `weights.values()`.
                     self.read_items(part)
@@ -295,15 +295,15 @@ def _is_our_wrapper(thing: object) -> bool:
     return is_ours(type(thing))
 
 
-def _parts(thing: Any, kind: Kind, deep: bool) -> Iterable[Any]:
+def _parts(thing: Any, kind: ObjectKind, deep: bool) -> Iterable[Any]:
     """What can be had from `thing` without an instruction that would guard it."""
-    if kind is Kind.FUNCTION:
+    if kind is ObjectKind.FUNCTION:
         wrapped = vars(thing).get("__wrapped__")
         return (*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__, wrapped)
     if isinstance(thing, weakref.ref):
         return (weakref.ref.__call__(thing),)
-    if kind is Kind.INSTANCE and is_ours(type(thing)) and hasattr(thing, "__wrapped__"):
+    if kind is ObjectKind.INSTANCE and is_ours(type(thing)) and hasattr(thing, "__wrapped__"):
         return (thing.__wrapped__,)  # A compiled function, without its captures.
-    if kind is Kind.FROZEN or (deep and kind not in (Kind.TENSOR, Kind.ITERATOR)):
+    if kind is ObjectKind.FROZEN or (deep and kind not in (ObjectKind.TENSOR, ObjectKind.ITERATOR)):
         return [part for part in gc.get_referents(thing) if type(part) not in _SCALARS]
     return ()

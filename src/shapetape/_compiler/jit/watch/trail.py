@@ -19,7 +19,7 @@ _LONGEST_SHAPE = 64
 _FIRST_ONLY = -1
 
 
-class Step(NamedTuple):
+class Executed(NamedTuple):
     """One instruction that ran."""
 
     instruction: Instruction
@@ -29,18 +29,18 @@ class Step(NamedTuple):
     leeway: int
 
 
-def step_of(instruction: Instruction, operands: Sequence[Any]) -> Step:
+def step_of(instruction: Instruction, operands: Sequence[Any]) -> Executed:
     """The step for an instruction that is about to run."""
-    return Step(instruction, tuple(map(_numbers_in, operands)), _leeway(instruction, operands))
+    return Executed(instruction, tuple(map(_numbers_in, operands)), _leeway(instruction, operands))
 
 
-def _is_within(a: Step, b: Step) -> bool:
+def _is_within(a: Executed, b: Executed) -> bool:
     if a.leeway == _FIRST_ONLY:
         return a.numbers[1:] == b.numbers[1:]
     return bool(sum(x != y for x, y in zip(a.numbers, b.numbers)) <= a.leeway)
 
 
-def goes_the_same_way(first: Sequence[Step], second: Sequence[Step]) -> bool:
+def goes_the_same_way(first: Sequence[Executed], second: Sequence[Executed]) -> bool:
     """Whether the numbers in which two calls differ were only passed on, and decided nothing.
 
     Then any other values of those numbers lead through the same instructions, to the same reads.

@@ -14,7 +14,7 @@ import numpy as np
 from shapetape._autodiff import Gradients
 from shapetape._compiler.jit.guards import ABSENT
 from shapetape._compiler.jit.watch import places
-from shapetape._compiler.jit.watch.kinds import Kind, is_ours, kind_of
+from shapetape._compiler.jit.watch.kinds import ObjectKind, is_ours, kind_of
 from shapetape._compiler.jit.watch.numbers import Numbers
 from shapetape._compiler.jit.watch.outside import Doubt, Outside
 
@@ -56,25 +56,25 @@ class Uses:
         while pending:
             thing, is_given = pending.pop()
             kind = kind_of(thing)
-            if kind is Kind.ATOM or kind is Kind.TENSOR:
+            if kind is ObjectKind.ATOM or kind is ObjectKind.TENSOR:
                 numbers.pin(thing)
                 continue
             if id(thing) in seen or self._done.get(id(thing), 0) >= depth:
                 continue
             seen.add(id(thing))
             if thing in outside:
-                if kind in (Kind.ITERATOR, Kind.RANDOM, Kind.OPAQUE):
+                if kind in (ObjectKind.ITERATOR, ObjectKind.RANDOM, ObjectKind.OPAQUE):
                     self._use_hidden_state(thing, kind, depth, is_given)
                     continue
                 self._done[id(thing)] = depth
                 outside.read_items(thing)
             if depth > Depth.ITEMS:
-                is_given = is_given and kind is not Kind.INSTANCE
+                is_given = is_given and kind is not ObjectKind.INSTANCE
                 pending += [(part, is_given) for part in self._parts(thing, kind, depth)]
 
     def use_if_opaque(self, thing: object) -> None:
         """Note a use of `thing` if it is native, and of a type that is not known here."""
-        if kind_of(thing) is Kind.OPAQUE:
+        if kind_of(thing) is ObjectKind.OPAQUE:
             self.use(thing, Depth.ALL)
 
     def finish(self) -> None:
@@ -88,24 +88,24 @@ class Uses:
         if any(_state(generator) != state for generator, state in self._generators.values()):
             self._outside.doubts.append(DRAWS)
 
-    def _use_hidden_state(self, thing: Any, kind: Kind, depth: Depth, is_given: bool) -> None:
+    def _use_hidden_state(self, thing: Any, kind: ObjectKind, depth: Depth, is_given: bool) -> None:
         outside, path = self._outside, self._outside.path(thing)
         if isinstance(thing, np.random.Generator) and not (is_given and depth is Depth.ALL):
             self._generators.setdefault(id(thing), (thing, _state(thing)))
-        elif is_given and kind is Kind.RANDOM:
+        elif is_given and kind is ObjectKind.RANDOM:
             outside.doubts.append(DRAWS)
-        elif is_given and kind is Kind.ITERATOR:
+        elif is_given and kind is ObjectKind.ITERATOR:
             outside.doubts.append(Doubt(f"it advances the iterator {path}", PASS_IT_IN))
         elif is_given and depth > Depth.ITEMS:
             cause = f"it uses {path}, a {type(thing).__name__} whose state cannot be followed"
             outside.doubts.append(Doubt(cause, PASS_IT_IN))
 
-    def _parts(self, thing: Any, kind: Kind, depth: Depth) -> list[Any]:
-        if kind is Kind.CONTAINER:
+    def _parts(self, thing: Any, kind: ObjectKind, depth: Depth) -> list[Any]:
+        if kind is ObjectKind.CONTAINER:
             items = places.items_of(thing)
             is_flat = not self._numbers and set(map(type, items)) <= {int, float, str}
             return [] if is_flat else list(items)
-        if kind is Kind.FUNCTION:
+        if kind is ObjectKind.FUNCTION:
             held = [places.variable(cell, "").read() for cell in thing.__closure__ or ()]
             varying = [x for x in (*held, *(thing.__defaults__ or ())) if x in self._numbers]
             self.enclosed.setdefault(id(thing.__code__), []).extend(varying)
@@ -113,15 +113,15 @@ class Uses:
             # Its arrays never change, so their identities are enough.
             self._outside.read_attribute(thing, "_held")
             self._outside.read_items(thing._arrays)
-        elif kind is Kind.INSTANCE:
+        elif kind is ObjectKind.INSTANCE:
             is_record = dataclasses.is_dataclass(type(thing)) or isinstance(thing, types.SimpleNamespace)
             is_wrapper = places.stored(thing, "__wrapped__") is not ABSENT
             if not is_wrapper and (depth is Depth.ALL or is_record or is_ours(type(thing))):
                 return self._attributes(thing)
-        elif kind is Kind.SELF_GUARDING:
+        elif kind is ObjectKind.SELF_GUARDING:
             if depth is Depth.ALL and not is_ours(type(thing)):
                 return self._attributes(thing)
-        elif kind is not Kind.ARRAY and not isinstance(thing, (types.GeneratorType, types.MethodType)):
+        elif kind is not ObjectKind.ARRAY and not isinstance(thing, (types.GeneratorType, types.MethodType)):
             return gc.get_referents(thing)
         return []
 

@@ -17,12 +17,12 @@ from shapetape._autodiff import Gradients
 from shapetape._compiler.jit.guards import ABSENT, Place
 from shapetape._compiler.jit.watch import calls, places
 from shapetape._compiler.jit.watch.bytecode import EXIT, Instruction, instructions_of
-from shapetape._compiler.jit.watch.kinds import Code, Kind, code_kind, kind_of
+from shapetape._compiler.jit.watch.kinds import CodeKind, ObjectKind, code_kind, kind_of
 from shapetape._compiler.jit.watch.numbers import Numbers, is_number, ordinary
 from shapetape._compiler.jit.watch.outside import Doubt, Outside
 from shapetape._compiler.jit.watch.scalars import as_input
 from shapetape._compiler.jit.watch.stepping import Follower, Stepper
-from shapetape._compiler.jit.watch.trail import Step, step_of
+from shapetape._compiler.jit.watch.trail import Executed, step_of
 from shapetape._compiler.jit.watch.uses import PASS_IT_IN, Depth, Uses
 from shapetape._core.context import attribute_watcher
 from shapetape._core.value import CLASS_OF_RANK, Value
@@ -45,7 +45,7 @@ _RETURN_HERE = ("load_attribute", "load_inherited", "load_item")
 class _Frame:
     """A followed frame, between two of its instructions."""
 
-    def __init__(self, frame: types.FrameType, kind: Code) -> None:
+    def __init__(self, frame: types.FrameType, kind: CodeKind) -> None:
         self.kind = kind
         self.globals, self.builtins = frame.f_globals, frame.f_builtins
         self.instructions = instructions_of(frame.f_code)
@@ -73,7 +73,7 @@ class Watcher:
         # From Python 3.13, a thread that runs the same code without being followed turns its events off.
         self.has_gaps = False
         # None if it cannot serve another call: varying numbers have to be followed each time.
-        self.trail: list[Step] | None = None if self.numbers else []
+        self.trail: list[Executed] | None = None if self.numbers else []
         self._ran: set[int] = set()
         self._declared: set[tuple[int, str, bool]] = set()
         # While unfollowed code runs this is `_unfollowed`, and while followed code does it is empty.
@@ -106,18 +106,18 @@ class Watcher:
             return None
         code, caller = frame.f_code, self._frames.get(frame.f_back)
         kind = code_kind(frame.f_globals.get("__name__") or "", code.co_filename)
-        if kind is Code.IGNORED or (caller is not None and caller.prints):
+        if kind is CodeKind.IGNORED or (caller is not None and caller.prints):
             self._ignoring, self.skipped = True, _EVERYTHING
             return self._ignore
         if code is _start.__code__:
-            kind = Code.LAYER
-        elif kind is Code.USER:
+            kind = CodeKind.LAYER
+        elif kind is CodeKind.USER:
             self._ran.add(id(code))
             self.outside.run(code)
             if frame.f_globals not in self.outside:
                 self.outside.add(frame.f_globals, "globals()")
-        elif kind is not Code.LAYER and (caller is None or kind is not Code.STANDARD):
-            if kind is Code.LIBRARY and caller is not None:
+        elif kind is not CodeKind.LAYER and (caller is None or kind is not CodeKind.STANDARD):
+            if kind is CodeKind.LIBRARY and caller is not None:
                 self._enter_library(frame, caller)
             self._unfollowed.add(id(frame.f_globals))
             self.skipped = self._unfollowed
@@ -157,7 +157,7 @@ class Watcher:
             state.calls_natively, state.prints = action not in _RETURN_HERE, False
             operands = objects_in(state.slots, instruction.operands)
             # Our layers read the same attributes at every size.
-            if self.trail is not None and operands and state.kind is not Code.LAYER:
+            if self.trail is not None and operands and state.kind is not CodeKind.LAYER:
                 self.trail.append(step_of(instruction, operands))
                 self.trail = self.trail if len(self.trail) < _LONGEST_TRAIL else None
             getattr(self, action)(state, instruction, *operands)
@@ -222,17 +222,17 @@ class Watcher:
 
     def load_global(self, state: _Frame, instruction: Instruction) -> None:
         name = instruction.argument
-        if state.kind is Code.USER:
+        if state.kind is CodeKind.USER:
             self.outside.read(places.entry(state.globals, name, name), instruction.is_tally)
             # Python's own built-ins stay as they are, but a program may add some.
             added = ABSENT if name in state.globals else state.builtins.get(name, ABSENT)
             if not isinstance(added, (type, types.BuiltinFunctionType)) and added is not ABSENT:
                 self.outside.read(places.entry(state.builtins, name, name))
-        elif state.kind is Code.STANDARD:
+        elif state.kind is CodeKind.STANDARD:
             self.outside.add(state.globals.get(name), name)
 
     def store_global(self, state: _Frame, instruction: Instruction) -> None:
-        if state.kind is Code.USER:
+        if state.kind is CodeKind.USER:
             self.outside.write(places.entry(state.globals, instruction.argument, instruction.argument))
 
     def load_variable(self, state: _Frame, instruction: Instruction, cell: types.CellType) -> None:
@@ -253,9 +253,9 @@ class Watcher:
         elif owner in self.outside and _is_native_property(found) and not isinstance(owner, tuple):
             cause = f"it reads {self.outside.path(owner)}.{instruction.argument}, which native code computes"
             self.outside.doubts.append(Doubt(cause, PASS_IT_IN))
-        if state.kind is Code.USER or not isinstance(owner, types.ModuleType):
+        if state.kind is CodeKind.USER or not isinstance(owner, types.ModuleType):
             self.outside.read_attribute(owner, instruction.argument, instruction.is_tally)
-        elif state.kind is Code.STANDARD:
+        elif state.kind is CodeKind.STANDARD:
             self.outside.add(vars(owner).get(instruction.argument), instruction.argument)
 
     def load_inherited(self, state: _Frame, instruction: Instruction, instance: Any) -> None:
@@ -368,7 +368,7 @@ class Watcher:
 
 def _is_native_property(member: object) -> bool:
     """Such as those of pandas, which hand out objects that no followed instruction has reached."""
-    return kind_of(member) is Kind.OPAQUE and hasattr(type(member), "__get__") and not callable(member)
+    return kind_of(member) is ObjectKind.OPAQUE and hasattr(type(member), "__get__") and not callable(member)
 
 
 def _start(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

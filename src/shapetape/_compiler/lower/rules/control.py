@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapetape._compiler.lower.context import LoweringContext
-from shapetape._compiler.lower.operations import Constant, Nested, Place, Plan, Step
+from shapetape._compiler.lower.operations import Constant, Nested, Placement, Plan, Step
 from shapetape._compiler.lower.registry import register_lowering
 from shapetape._devices import Array
 from shapetape._devices.dtypes import UINT8
@@ -89,6 +89,6 @@ def _sliced(stack: View, reverse: bool) -> tuple[View, int]:
 
 def _renumbered(plan: Plan, slots: Sequence[int]) -> tuple[Step, ...]:
     return tuple(
-        step._replace(places=tuple(Place(slots[array], offset) for array, offset in step.places))
+        step._replace(places=tuple(Placement(slots[array], offset) for array, offset in step.places))
         for step in plan.steps
     )

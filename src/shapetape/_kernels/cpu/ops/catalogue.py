@@ -28,7 +28,7 @@ from shapetape._kernels.specs.nest import LoopNest
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
 from shapetape._kernels.specs.segment_sum import IndexSort, SegmentSum
-from shapetape._kernels.specs.sequences import RunningSum, Selection
+from shapetape._kernels.specs.sequences import RunningSum, TopK
 from shapetape._kernels.specs.small_matrices import SmallMatrices
 from shapetape._kernels.templates import Templates, mapped
 
@@ -38,7 +38,7 @@ KERNELS: dict[type, Callable[[Any, Target], Kernel]] = {
     IndexSort: index_sort_kernel,
     SegmentSum: segment_sum_kernel,
     RunningSum: running_sum_kernel,
-    Selection: selection_kernel,
+    TopK: selection_kernel,
     MatrixProduct: product_kernel,
     Attention: attention_kernel,
     AttentionGradients: gradients_kernel,

@@ -23,7 +23,7 @@ from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import fixed
 from shapetape._kernels.specs.access import Access, Store
 from shapetape._kernels.specs.expression import Expression, call, input_, make
-from shapetape._kernels.specs.nest import Combine, Jump, Lookup, LoopNest, Position, Total
+from shapetape._kernels.specs.nest import Combine, IndexedStep, Lookup, LoopNest, Position, Total
 from shapetape._kernels.specs.nest_analysis import accesses, in_order
 
 _OPERATIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -295,7 +295,7 @@ class NestTask:
         for ahead in range(_PREFETCH_AHEAD, _PREFETCH_AHEAD + self.lanes * itemsize, CACHE_LINE):
             (vector + ahead // itemsize).prefetch()
 
-    def _jump(self, jump: Jump, known: Known) -> Register:
+    def _jump(self, jump: IndexedStep, known: Known) -> Register:
         return self.b.minimum(self.b.maximum(known[jump.index], 0), jump.limit - 1) * jump.stride
 
     def _offset(self, strides: Sequence[int], point: Point) -> Register:

@@ -17,11 +17,11 @@ from shapetape._kernels.specs.access import Access
 from shapetape._kernels.specs.attention import Attention, AttentionGradients
 from shapetape._kernels.specs.convolution import Convolution, Correlation, Correlations
 from shapetape._kernels.specs.index_check import IndexCheck
-from shapetape._kernels.specs.nest import Jump, LoopNest, Position
+from shapetape._kernels.specs.nest import IndexedStep, LoopNest, Position
 from shapetape._kernels.specs.pooling import MaxPool, Unpick
 from shapetape._kernels.specs.product import MatrixProduct
 from shapetape._kernels.specs.segment_sum import IndexSort, SegmentSum
-from shapetape._kernels.specs.sequences import RunningSum, Selection
+from shapetape._kernels.specs.sequences import RunningSum, TopK
 from shapetape._kernels.specs.windows import Windows
 from shapetape._kernels.templates import mapped
 
@@ -60,11 +60,11 @@ def _strides(part: _Part, axes: Iterable[int]) -> _Part:
     """`part`, with the strides of its accesses along these axes as arguments, and the rows of its tables."""
 
     def change(x: Any) -> Any:
-        if type(x) is Jump:
+        if type(x) is IndexedStep:
             return replace(x, limit=_outer(x.limit))
         return replace(x, strides=_along(x.strides, axes)) if type(x) in (Access, Position) else x
 
-    return mapped(change, part, (Access, Position, Jump))
+    return mapped(change, part, (Access, Position, IndexedStep))
 
 
 def _is_small(sizes: tuple[int, ...], limit: int) -> bool:
@@ -128,7 +128,7 @@ OUTER_SIZES: dict[type, Callable[[Any], Any]] = {
     IndexSort: lambda x: replace(x, count=Outer(x.count), size=Outer(x.size)),
     SegmentSum: lambda x: SegmentSum(_nest(x.nest)),
     RunningSum: _sequences,
-    Selection: _sequences,
+    TopK: _sequences,
     MatrixProduct: _product,
     Attention: _attention,
     AttentionGradients: _attention,

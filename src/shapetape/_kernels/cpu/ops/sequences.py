@@ -13,7 +13,7 @@ from shapetape._kernels.cpu.llvm.pointers import Pointer
 from shapetape._kernels.cpu.llvm.values import Register
 from shapetape._kernels.cpu.target import Target
 from shapetape._kernels.sizes import smallest
-from shapetape._kernels.specs.sequences import RunningSum, Selection
+from shapetape._kernels.specs.sequences import RunningSum, TopK
 
 # So many sums at once hide the time that each addition waits for the one before.
 _ROWS_AT_ONCE = 4
@@ -68,7 +68,7 @@ def running_sum_kernel(spec: RunningSum, target: Target) -> Kernel:
     return Kernel(target, buffer_dtypes([spec.source, spec.result]), (Stage(tasks, emit),))
 
 
-def selection_kernel(spec: Selection, target: Target) -> Kernel:
+def selection_kernel(spec: TopK, target: Target) -> Kernel:
     """The best so far stay in order, as a rank and a position in one integer. Few others beat them."""
     rows, length = spec.shape
     lanes, room = target.lanes(), round_up(spec.count, target.lanes("int64"))

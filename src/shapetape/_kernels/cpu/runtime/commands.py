@@ -16,7 +16,7 @@ from shapetape._kernels.cpu.runtime.executor import Jump, Test
 _WORKSPACE_BASE, _ZERO_BASE = 0, -1
 
 
-class Place(NamedTuple):
+class ArrayOffset(NamedTuple):
     """A buffer that starts `offset` bytes after the first element of one of the call's arrays."""
 
     array: int
@@ -27,14 +27,14 @@ class Launch(NamedTuple):
     """A kernel, and where each of its buffers is."""
 
     kernel: KernelCode
-    places: tuple[Place, ...]
+    places: tuple[ArrayOffset, ...]
 
 
 class Repeat(NamedTuple):
     """`count` rounds of `body`, whose array `i` starts at `places[i]` and moves on by `strides[i]` bytes."""
 
     body: Sequence[Item]
-    places: tuple[Place, ...]
+    places: tuple[ArrayOffset, ...]
     strides: tuple[int, ...]
     rounds: int
 
@@ -43,7 +43,7 @@ class While(NamedTuple):
     """Rounds of `body`, whose array `i` starts at `places[i]`, until the byte at the first is 0."""
 
     body: Sequence[Item]
-    places: tuple[Place, ...]
+    places: tuple[ArrayOffset, ...]
 
 
 class Branch(NamedTuple):
@@ -51,7 +51,7 @@ class Branch(NamedTuple):
 
     if_false: Sequence[Item]
     if_true: Sequence[Item]
-    places: tuple[Place, ...]
+    places: tuple[ArrayOffset, ...]
 
 
 Item: TypeAlias = Launch | Repeat | While | Branch

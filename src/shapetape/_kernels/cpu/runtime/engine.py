@@ -60,7 +60,7 @@ def load(routines: Iterable[Routine]) -> None:
         missing = _load_from_disk(cache, [x for x in dict.fromkeys(routines) if not x.addresses])
         batches = _batches(missing)
         for batch, code in zip(batches, _compiled_at_once(batches)):
-            Library(code, batch)
+            ObjectFile(code, batch)
             # Each routine's entry names its object file, so it is found whatever it was compiled with.
             file = hashlib.sha256(code).digest()
             cache.put({file: code} | {routine.name.encode(): file for routine in batch})
@@ -81,7 +81,7 @@ def _load_from_disk(cache: DiskCache, routines: Sequence[Routine]) -> list[Routi
         by_file[cache.get(routine.name.encode())].append(routine)
     for file, wanted in by_file.items():
         if file and (code := cache.get(file)):
-            Library(code, wanted)
+            ObjectFile(code, wanted)
     return [routine for routine in routines if not routine.addresses]
 
 
@@ -180,7 +180,7 @@ class _Linker:
         weakref.finalize(self, self.jit.close).atexit = False
 
 
-class Library:
+class ObjectFile:
     """An object file, loaded. The routines hold it, and its memory is freed with the last of them."""
 
     _linker: _Linker | None = None
@@ -191,9 +191,9 @@ class Library:
             builder.import_symbol(name, address)
         for name in itertools.chain.from_iterable(routine.exports for routine in routines):
             builder.export_symbol(name)
-        linker = Library._linker
+        linker = ObjectFile._linker
         if linker is None or linker.libraries == _LIBRARIES_PER_LINKER:
-            linker = Library._linker = _Linker()
+            linker = ObjectFile._linker = _Linker()
         linker.libraries += 1
         tracker = builder.link(linker.jit, f"kernels{linker.libraries}")
         weakref.finalize(self, _unload, tracker, linker).atexit = False

@@ -11,7 +11,15 @@ import numpy as np
 
 from shapetape._kernels.cpu.code import KernelCode
 from shapetape._kernels.cpu.llvm.builder import CACHE_LINE, round_up
-from shapetape._kernels.cpu.runtime.commands import Commands, Item, Launch, Place, While, loop_bases, walk
+from shapetape._kernels.cpu.runtime.commands import (
+    ArrayOffset,
+    Commands,
+    Item,
+    Launch,
+    While,
+    loop_bases,
+    walk,
+)
 from shapetape._kernels.cpu.runtime.engine import load
 from shapetape._kernels.cpu.runtime.executor import Job
 from shapetape._kernels.cpu.runtime.thread_pool import ThreadPool, thread_pool
@@ -150,4 +158,4 @@ class Program:
 
 def program_of(kernel: KernelCode) -> Program:
     """The program that runs one kernel, on one array for each of its buffers."""
-    return Program([Launch(kernel, tuple(map(Place, range(kernel.buffers))))])
+    return Program([Launch(kernel, tuple(map(ArrayOffset, range(kernel.buffers))))])
